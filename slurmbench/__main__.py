@@ -1,0 +1,3 @@
+from slurmbench._cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Reading a config: YAML to a plan and its cases."""

@@ -1,0 +1,92 @@
+"""A run's folders, and finding a run from what the user typed."""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from slurmbench._columns import FORMAT_VERSION
+from slurmbench._errors import InputError, suggest
+from slurmbench._plan import Case, Plan
+
+_RUN_NAME = re.compile(r"(?P<name>.+)-(?P<stamp>\d{8}-\d{6})(?:\.(?P<serial>\d+))?")
+
+
+@dataclass(frozen=True)
+class Run:
+    """jobs/<name>/: plan.json, shards/, sources/, journals/ and logs/."""
+
+    folder: Path
+
+    @property
+    def name(self) -> str:
+        return self.folder.name
+
+    @property
+    def results(self) -> Path:
+        return self.folder.parent.parent / "results" / self.name
+
+    @property
+    def sources(self) -> Path:
+        return self.folder / "sources"
+
+    @property
+    def journals(self) -> Path:
+        return self.folder / "journals"
+
+    @property
+    def logs(self) -> Path:
+        return self.folder / "logs"
+
+    @cached_property
+    def plan(self) -> Plan:
+        stored = json.loads((self.folder / "plan.json").read_text(encoding="utf-8"))
+        check_format(stored["format"], self.folder)
+        return Plan.model_validate(stored)
+
+    def shard_file(self, shard: int) -> Path:
+        return self.folder / "shards" / f"{shard}.json"
+
+    def cases(self, shard: int) -> list[Case]:
+        """A shard's cases; those of one point are next to each other."""
+        return [Case(**case) for case in json.loads(self.shard_file(shard).read_text(encoding="utf-8"))]
+
+
+def check_format(version: int, folder: Path) -> None:
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{folder} has format {version}, and this slurmbench reads up to {FORMAT_VERSION}",
+            "Upgrade slurmbench.",
+        )
+
+
+def newest(folders: list[Path], wanted: str | None) -> Path | None:
+    """The folder called `wanted`, else the newest run of that bare name; with None, the newest run."""
+    runs = []
+    for folder in folders:
+        if folder.name == wanted:
+            return folder
+        match = _RUN_NAME.fullmatch(folder.name)
+        if match and wanted in (None, match["name"]):
+            runs.append((match["stamp"], int(match["serial"] or 0), folder))
+    return max(runs)[2] if runs else None
+
+
+def find_run(wanted: str | Path | None = None) -> Run:
+    """Resolves RUN: a full name, a bare name, or the run's folder under jobs/ or results/."""
+    if wanted is not None:
+        path = Path(wanted).resolve()
+        folder = path.parent.parent / "jobs" / path.name
+        if path.is_dir() and (folder / "plan.json").is_file():
+            return Run(folder)
+    folders = [plan.parent for plan in Path.cwd().glob("jobs/*/plan.json")]
+    found = newest(folders, None if wanted is None else str(wanted))
+    if found:
+        return Run(found)
+    if wanted is None or not folders:
+        what = "no run" if wanted is None else f"no run '{wanted}'"
+        raise InputError(f"{what} under {Path.cwd() / 'jobs'}", "Start one with: slurmbench submit CONFIG")
+    raise InputError(f"no run '{wanted}'", suggest(str(wanted), (folder.name for folder in folders)))
