@@ -1,0 +1,1 @@
+"""Hardware counters: reading nvprof and ncu output, and the pass that runs them."""
