@@ -1,0 +1,15 @@
+# cpu/simd against PyTorch on the same threads: all the cores that the job is given.
+name: cpu
+
+grid:
+  - {heads: 4, seq_len: 1024, head_dim: 32}
+  - {heads: 8, seq_len: 2048, head_dim: 64}
+  - {heads: 4, seq_len: 4096, head_dim: 128}
+  - {batch: 32, seq_len: 128, head_dim: 128}
+  - {batch: 64, seq_len: 256, head_dim: 256}
+
+variants:
+  sdpa: {kernel: torch/sdpa, device: cpu}
+  eager: {kernel: torch/eager, device: cpu}
+  simd: {kernel: cpu/simd}
+baseline: sdpa
