@@ -1,0 +1,76 @@
+"""Journals to results.parquet, metrics.parquet and manifest.json."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow.parquet as pq
+
+from slurmbench._cluster import wait as waiting
+from slurmbench._cluster.state import RunState
+from slurmbench._collect.summary import Summary, summarise
+from slurmbench._collect.tables import METRICS_SCHEMA, Store, Tables
+from slurmbench._run import Run
+
+__all__ = ["Summary", "collect"]
+
+
+def collect(run: Run, *, wait: bool = False) -> Summary:
+    """Writes a row for every planned case, from what has finished so far."""
+    store = Store()
+    state = RunState(run, keep=store.add)
+    if wait:
+        waiting.wait(state)
+    else:
+        state.refresh()
+    tables = Tables(state, store)
+    run.results.mkdir(parents=True, exist_ok=True)
+    # None is replaced until all are written, and results.parquet, by which a folder is known, comes last.
+    with (
+        _replacing(run.results / "results.parquet") as results,
+        _replacing(run.results / "metrics.parquet") as metrics,
+        _replacing(run.results / "manifest.json") as manifest,
+    ):
+        with pq.ParquetWriter(results, tables.schema) as writer:
+            for table in tables.results():
+                writer.write_table(table)
+        with pq.ParquetWriter(metrics, METRICS_SCHEMA) as writer:
+            for table in tables.metrics():
+                writer.write_table(table)
+        manifest.write_text(json.dumps(_manifest(state), indent=2) + "\n", encoding="utf-8")
+    return summarise(state, tables.outcomes, tables.details())
+
+
+def _manifest(state: RunState) -> dict[str, Any]:
+    jobs = [
+        {
+            "job_id": attempt.job_id,
+            "shard": history.shard,
+            **_contents(attempt.machine),
+            "ceilings": [{"type": "ceilings", **_contents(record)} for record in attempt.ceilings],
+        }
+        for history in state.histories
+        for attempt in history.attempts
+        if attempt.machine
+    ]
+    return {**state.run.plan.model_dump(mode="json"), "run": state.run.name, "jobs": jobs}
+
+
+def _contents(record: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in record.items() if key not in ("type", "at")}
+
+
+@contextlib.contextmanager
+def _replacing(path: Path) -> Iterator[Path]:
+    """A reader sees the old file or the new one, whatever happens to the writer."""
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}")
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

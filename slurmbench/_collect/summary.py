@@ -1,0 +1,59 @@
+"""What collect tells the user."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+from slurmbench._cluster.state import Outcome, RunState
+from slurmbench._cluster.status import advice, tally
+from slurmbench._cluster.words import count
+from slurmbench._columns import FAILURES, UNFINISHED
+
+MAX_NOTES = 12
+MAX_DETAIL = 400
+
+
+@dataclass(frozen=True)
+class Summary:
+    folder: Path
+    counts: dict[str, int]  # by status
+    notes: list[str]  # why cases are not ok
+
+    @property
+    def shortfall(self) -> str | None:
+        """Why the run is not a full success."""
+        bad = {status: n for status, n in self.counts.items() if status in (*FAILURES, *UNFINISHED)}
+        if bad:
+            return f"not every case succeeded: {tally(bad)}"
+        return None if self.counts.keys() - {"skipped"} else "no case ran"
+
+    def lines(self) -> list[str]:
+        name, cases = self.folder.name, count(sum(self.counts.values()), "case")
+        lines = [f"Wrote {os.path.relpath(self.folder)} with {cases}: {tally(self.counts)}", *self.notes]
+        if self.counts.get("pending"):
+            lines.append(f"Wait for the rest with: slurmbench collect {name} --wait")
+        return lines + advice(name, self.counts)
+
+
+def summarise(state: RunState, outcomes: list[Outcome], details: list[str | None]) -> Summary:
+    groups = defaultdict(list)
+    for outcome, detail in zip(outcomes, details, strict=True):
+        if outcome.status not in ("ok", "unchecked", "pending"):
+            groups[outcome.status, "" if outcome.status == "lost" else outcome.case.variant].append(detail)
+    notes = []
+    for (status, variant), reasons in sorted(groups.items(), key=lambda item: item[0][0] == "skipped"):
+        distinct = Counter((reason or "").strip().partition("\n")[0][:MAX_DETAIL] for reason in reasons)
+        if variant:
+            example = ", such as" if len(distinct) > 1 else ""
+            notes.append(f"  {len(reasons):,} {status} in {variant}{example}: {next(iter(distinct))}")
+        else:
+            notes += [f"  {number:,} lost: {reason}" for reason, number in distinct.items()]
+    notes += [f"  job {j.job.job_id} is {j.state}: {j.detail}" for j in state.active if j.detail]
+    if len(notes) > MAX_NOTES:
+        notes[MAX_NOTES:] = [f"  and {len(notes) - MAX_NOTES} more: see the detail column"]
+    machines = (attempt.machine for past in state.histories for attempt in past.attempts)
+    notes += dict.fromkeys(f"warning: {text}" for m in machines if m for text in m["warnings"])
+    return Summary(state.run.results, dict(Counter(outcome.status for outcome in outcomes)), notes)

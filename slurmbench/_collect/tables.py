@@ -1,0 +1,171 @@
+"""The rows of results.parquet and metrics.parquet."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from slurmbench._cluster.history import Entry
+from slurmbench._cluster.state import Outcome, RunState
+from slurmbench._columns import COUNTERS, IDENTITY, METRIC_COLUMNS, RESULT_COLUMNS
+from slurmbench._journal import Record
+
+CHUNK = 1000  # records held as Python objects, which take ten times the room that Arrow does
+ROW_GROUP = 10_000
+
+_TYPES = {
+    "string": pa.string(),
+    "float64": pa.float64(),
+    "int64": pa.int64(),
+    "list<string>": pa.list_(pa.string()),
+    "list<float64>": pa.list_(pa.float64()),
+}
+_AXIS_TYPES = {"int": pa.int64(), "float": pa.float64(), "str": pa.string(), "bool": pa.bool_()}
+_MEASURED = {name: _TYPES[kind] for name, kind in RESULT_COLUMNS.items() if name not in IDENTITY}
+_PROFILED = ("profiler", "profile_detail", *COUNTERS)
+
+METRICS_SCHEMA = pa.schema({name: _TYPES[kind] for name, kind in METRIC_COLUMNS.items()})
+_METRIC = pa.struct([field for field in METRICS_SCHEMA if field.name != "case_id"])
+_RECORD = pa.struct(_MEASURED)
+
+
+class Store:
+    """Result and profile records, packed into Arrow as they are read."""
+
+    def __init__(self) -> None:
+        self._waiting: list[Record] = []
+        self._chunks: list[Any] = []
+        self.metrics: list[tuple[Any, Any]] = []  # for each chunk: rows of metrics, and each one's record
+        self._count = 0
+
+    def add(self, record: Record) -> int:
+        self._waiting.append(record)
+        self._count += 1
+        if len(self._waiting) == CHUNK:
+            self.pack()
+        return self._count - 1
+
+    def pack(self) -> None:
+        self._chunks.append(pa.RecordBatch.from_struct_array(pa.array(self._waiting, _RECORD)))
+        lists = pa.array([record.get("metrics") for record in self._waiting], pa.list_(_METRIC))
+        # A kernel's name can be a kilobyte long, and is repeated for each metric.
+        columns = [c.dictionary_encode() if c.type == pa.string() else c for c in lists.flatten().flatten()]
+        owners = pc.add(pc.list_parent_indices(lists), self._count - len(self._waiting))
+        self.metrics.append((pa.table(columns, names=[field.name for field in _METRIC]), owners))
+        self._waiting = []
+
+    def column(self, name: str) -> list[Any]:
+        return [value for chunk in self._chunks for value in chunk[name].to_pylist()]
+
+    def take(self, rows: list[int | None]) -> Any:
+        """Chunk by chunk, since Arrow's own take would first copy all the chunks into one."""
+        wanted = defaultdict(list)
+        for row in rows:
+            if row is not None:
+                wanted[row // CHUNK].append(row)
+        parts = [self._chunks[chunk].take([row % CHUNK for row in own]) for chunk, own in wanted.items()]
+        place = {row: index for index, row in enumerate(row for own in wanted.values() for row in own)}
+        order = pa.array([None if row is None else place[row] for row in rows], pa.int64())
+        return pa.Table.from_batches(parts, pa.schema(_MEASURED)).take(order)
+
+
+class Tables:
+    def __init__(self, state: RunState, store: Store) -> None:
+        store.pack()
+        self._store, self._plan = store, state.run.plan
+        axes = self._plan.workload.axes
+        self.schema = pa.schema(
+            dict.fromkeys(IDENTITY, pa.string())
+            | {name: _AXIS_TYPES[axis.type] for name, axis in axes.items()}
+            | _MEASURED
+        )
+        self._profiles = {i: entry for past in state.histories for i, entry in past.profiles.items()}
+        self._details, self._flags = store.column("detail"), store.column("flags")
+        self._times, self._devices = store.column("time_ms"), store.column("device_id")
+        # By point, so that the order does not depend on the sharding.
+        points = defaultdict(list)
+        for shard in range(len(state.histories)):
+            for outcome in state.outcomes(shard):
+                points[tuple(map(outcome.case.point.get, axes))].append(outcome)
+        self.outcomes: list[Outcome] = []
+        self._baselines: list[Outcome | None] = []
+        for point in sorted(points, key=lambda values: [(value is not None, value) for value in values]):
+            cases = points[point]
+            baselines = (o for o in cases if o.case.variant == self._plan.baseline and o.status == "ok")
+            self.outcomes += cases
+            self._baselines += [next(baselines, None)] * len(cases)
+
+    def details(self) -> list[str | None]:
+        return [self._detail(outcome) for outcome in self.outcomes]
+
+    def _detail(self, outcome: Outcome) -> str | None:
+        return self._details[outcome.entry.row] if outcome.entry else outcome.detail
+
+    def results(self) -> Iterator[Any]:
+        for start in range(0, len(self.outcomes), ROW_GROUP):
+            rows = slice(start, start + ROW_GROUP)
+            yield self._results(self.outcomes[rows], self._baselines[rows])
+
+    def _results(self, outcomes: list[Outcome], baselines: list[Outcome | None]) -> Any:
+        cases = [outcome.case for outcome in outcomes]
+        measured = self._store.take([_row(outcome.entry) for outcome in outcomes])
+        profiled = self._store.take([_row(self._profiles.get(case.case_id)) for case in cases])
+        compared = list(map(self._compare, outcomes, baselines))
+        columns = {name: measured[name] for name in _MEASURED}
+        columns |= {name: pc.coalesce(profiled[name], measured[name]) for name in _PROFILED}
+        columns |= {name: [case.point.get(name) for case in cases] for name in self._plan.workload.axes}
+        columns |= {
+            "case_id": [case.case_id for case in cases],
+            "variant": [case.variant for case in cases],
+            "params": [_json(case.params) for case in cases],
+            "override": [_json(case.override) for case in cases],
+            "status": [outcome.status for outcome in outcomes],
+            "detail": [self._detail(outcome) for outcome in outcomes],
+            "host": [outcome.attempt and outcome.attempt.host for outcome in outcomes],
+            "job_id": [outcome.attempt and outcome.attempt.job_id for outcome in outcomes],
+            "speedup": [speedup for speedup, _ in compared],
+            "flags": [flags for _, flags in compared],
+        }
+        return pa.Table.from_pydict(columns, self.schema)
+
+    def _compare(self, outcome: Outcome, baseline: Outcome | None) -> tuple[float | None, list[str]]:
+        """The speedup, and the case's flags with those that qualify it."""
+        if outcome.entry is None:
+            return None, []
+        row = outcome.entry.row
+        flags = list(self._flags[row] or ())
+        if outcome.status != "ok" or not (baseline and baseline.entry and self._times[row]):
+            return None, flags
+        if self._devices[row] != self._devices[baseline.entry.row]:
+            flags.append("cross_device")
+        if outcome.case.problem != baseline.case.problem:
+            flags.append("cross_problem")
+        return self._times[baseline.entry.row] / self._times[row], flags
+
+    def metrics(self) -> Iterator[Any]:
+        case_ids: list[str | None] = [None] * len(self._times)  # stays None for a duplicate record
+        for outcome in self.outcomes:
+            for entry in (outcome.entry, self._profiles.get(outcome.case.case_id)):
+                if entry:
+                    case_ids[entry.row] = outcome.case.case_id
+        by_record = pa.array(case_ids, pa.string())
+        for rows, owners in self._store.metrics:
+            table = rows.add_column(0, "case_id", by_record.take(owners))
+            if len(table := table.filter(table["case_id"].is_valid())):
+                yield table.cast(METRICS_SCHEMA)
+
+
+def _row(entry: Entry | None) -> int | None:
+    return entry.row if entry else None
+
+
+_encode = json.JSONEncoder(sort_keys=True, ensure_ascii=False).encode
+
+
+def _json(values: dict[str, Any]) -> str:
+    return _encode(values) if values else "{}"
