@@ -50,7 +50,7 @@ cuda/tensor_core:
   min_arch: 70
   tensor_cores: true
   summary: WMMA, the tuned path for V100 and later
-  limits: float16; none and causal masks
+  limits: float16, and bfloat16 from sm_80; none and causal masks
 cuda/hopper:
   sources: cuda/hopper.cu
   arch: 90a
