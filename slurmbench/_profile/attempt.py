@@ -1,0 +1,120 @@
+"""One profiler process over some cases, and which of its launches belong to which case."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from slurmbench._plan import Case
+from slurmbench._profile.output import Output
+from slurmbench._profile.readings import Launch
+from slurmbench._profile.tools import MARK, Profiler
+from slurmbench._run import Run
+from slurmbench._worker.process import spawn
+
+# Added to measure.timeout while nothing has finished yet: importing torch from a cold file server is slow.
+START_SECONDS = 120
+# A case is set up, warmed up and replayed, so it may take this many times measure.timeout.
+CALLS_PER_CASE = 3
+POLL_SECONDS = 0.5
+NCU_LOCK = "nsight-compute-lock"
+
+
+@dataclass
+class Attempt:
+    output: Output
+    ending: str  # why the process stopped early; empty if it ran to its end
+    begun: list[str] = field(default_factory=list)
+    done: set[str] = field(default_factory=set)
+    errors: dict[str, str] = field(default_factory=dict)
+
+    def launches_by_case(self, tool: str, *, whole_program: bool) -> dict[str, list[Launch]]:
+        """The launches of each finished case of which we can be sure to have them all."""
+        launches = self.output.launches()
+        if whole_program:
+            return dict.fromkeys(self.done, launches)
+        if tool == "ncu":
+            # ncu prints its table when the program ends, so an ncu that was killed has none.
+            if self.ending and not launches:
+                return {}
+            return {
+                case_id: [launch for launch in launches if f"slurmbench_{case_id}:" in launch.ranges]
+                for case_id in self.done
+            }
+        return split_at_marks(launches, self.begun, self.done, complete=not self.ending)
+
+
+def split_at_marks(
+    launches: list[Launch], begun: list[str], done: set[str], *, complete: bool
+) -> dict[str, list[Launch]]:
+    groups: list[list[Launch]] = []
+    for launch in launches:
+        if launch.kernel.partition("(")[0] == MARK:
+            groups.append([])
+        elif groups:
+            groups[-1].append(launch)
+    if len(groups) > len(begun) or (complete and len(groups) < len(begun)):
+        return {}  # with a mark lost or added, one case's counters would go to another
+    whole = groups if complete else groups[:-1]  # a crash can lose the last records
+    return {case_id: group for case_id, group in zip(begun, whole, strict=False) if case_id in done}
+
+
+def attempt(run: Run, profiler: Profiler, cases: list[Case], *, whole_program: bool) -> Attempt:
+    plan = run.plan
+    with tempfile.TemporaryDirectory(prefix="slurmbench-profile-") as scratch:
+        folder = Path(scratch)
+        listed, progress = folder / "cases.json", folder / "progress.jsonl"
+        listed.write_text(json.dumps([asdict(case) for case in cases]), encoding="utf-8")
+        progress.touch()
+        arguments = ["--command", run.folder, listed] if whole_program else [run.folder, listed, progress]
+        command = profiler.command(
+            folder,
+            whole_program=whole_program,
+            cold=plan.measure.cache == "cold",
+            clock_control=plan.profile.clock_control,
+        )
+        command += [sys.executable, "-m", "slurmbench._worker.replay", *map(str, arguments)]
+        with spawn(command, env=_environment(folder), stdin=subprocess.DEVNULL) as process:
+            ending = _watch(process, progress, CALLS_PER_CASE * plan.measure.timeout)
+        result = Attempt(Output.load(*sorted(folder.glob("*.log"))), ending)
+        # The last piece is empty, or a line that a crash cut short.
+        events = [json.loads(line) for line in progress.read_text(encoding="utf-8").split("\n")[:-1]]
+    for event in events:
+        if event["event"] == "begin":
+            result.begun.append(event["case_id"])
+        elif event["event"] == "done":
+            result.done.add(event["case_id"])
+        else:
+            result.errors[event["case_id"]] = event["detail"]
+    if whole_program and not ending:
+        result.done = {case.case_id for case in cases}
+    return result
+
+
+def _environment(folder: Path) -> dict[str, str]:
+    environment = os.environ | {"LC_ALL": "C"}  # ncu's numbers follow the locale
+    # On a shared node, ncu fails on the lock file that another user's ncu left behind.
+    lock = Path(tempfile.gettempdir()) / NCU_LOCK
+    if lock.exists() and lock.stat().st_uid != os.getuid():
+        environment["TMPDIR"] = str(folder)
+    return environment
+
+
+def _watch(process: subprocess.Popen[bytes], progress: Path, limit: float) -> str:
+    """Waits until the process ends or a case has taken `limit` seconds. Returns what went wrong."""
+    size, deadline = 0, time.monotonic() + START_SECONDS + limit
+    while time.monotonic() < deadline:
+        try:
+            status = process.wait(POLL_SECONDS)
+        except subprocess.TimeoutExpired:
+            if (grown := progress.stat().st_size) != size:
+                size, deadline = grown, time.monotonic() + limit
+        else:
+            return f"it ended with status {status} under the profiler" if status else ""
+    return f"it took over {limit:g} s under the profiler ({CALLS_PER_CASE} times measure.timeout)"

@@ -1,0 +1,100 @@
+"""The counter pass: cases go through the profiler in chunks, and one that fails costs only itself."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from slurmbench._errors import SlurmbenchError
+from slurmbench._plan import Case
+from slurmbench._profile.attempt import Attempt, attempt
+from slurmbench._profile.records import Record, with_counters, without_counters
+from slurmbench._profile.tools import Profiler, choose
+from slurmbench._run import Run
+
+# A chunk's counters arrive only when its process ends, and each process pays for importing torch.
+# After the first, chunks are sized to take about this long, which is what a time limit can cost.
+CHUNK_SECONDS = 90
+FIRST_CHUNK = 32
+# After this many processes in a row that failed before any case began, the fault is not a case's.
+FALSE_STARTS = 3
+
+_UNKNOWN_METRIC = re.compile(r"Failed to find metric (?:regex:\^)?(\w+)")
+
+
+def counter_pass(run: Run, cases: Iterable[Case], machine: dict[str, Any]) -> Iterator[Record]:
+    variants = run.plan.variants
+    waiting = {case.case_id: case for case in cases if variants[case.variant].device != "cpu"}
+    if not machine["gpu"] or not waiting:
+        return
+    try:
+        profiler = choose(run.plan.profile, machine["gpu"]["arch"])
+        if not profiler.natives and not profiler.notes:
+            return  # only metrics that the timing pass gives were asked for
+        for record in _profile(run, profiler, list(waiting.values())):
+            del waiting[record["case_id"]]
+            yield record
+    except (SlurmbenchError, OSError) as error:
+        why = f"{error}. {getattr(error, 'tip', '')}".strip()
+        yield from (without_counters(case_id, why) for case_id in waiting)
+
+
+def _profile(run: Run, profiler: Profiler, cases: list[Case]) -> Iterator[Record]:
+    """Raises SlurmbenchError when no further case can be profiled."""
+    commands = [case for case in cases if run.plan.variants[case.variant].kind == "command"]
+    calls = [case for case in cases if run.plan.variants[case.variant].kind != "command"]
+    size, false_starts = FIRST_CHUNK, 0
+    while calls:
+        chunk, started = calls[:size], time.monotonic()
+        result = _attempt(run, profiler, chunk, whole_program=False)
+        false_starts = 0 if result.begun or result.errors else false_starts + 1
+        if false_starts == FALSE_STARTS:
+            raise SlurmbenchError(f"{profiler.tool} cannot run the cases: {_why(result)}")
+        records = _settle(result, profiler, chunk, whole_program=False)
+        yield from records.values()
+        calls = [case for case in calls if case.case_id not in records]
+        if len(records) == size:
+            size = max(1, int(size * CHUNK_SECONDS / (time.monotonic() - started)))
+    for case in commands:
+        result = _attempt(run, profiler, [case], whole_program=True)
+        yield from _settle(result, profiler, [case], whole_program=True).values()
+
+
+def _attempt(run: Run, profiler: Profiler, cases: list[Case], *, whole_program: bool) -> Attempt:
+    """An attempt, repeated without each name that makes ncu give up on all the others."""
+    while profiler.natives:
+        result = attempt(run, profiler, cases, whole_program=whole_program)
+        if refusal := result.output.refusal():
+            raise refusal
+        unknown = _UNKNOWN_METRIC.findall(result.output.text)
+        dropped = [name for name in profiler.natives if name.partition(".")[0] in unknown]
+        if not dropped:
+            return result
+        profiler.natives = [name for name in profiler.natives if name not in dropped]
+        profiler.notes.append(f"{profiler.tool} has no {', '.join(dropped)} on this GPU")
+    raise SlurmbenchError("; ".join(profiler.notes))
+
+
+def _settle(
+    result: Attempt, profiler: Profiler, cases: list[Case], *, whole_program: bool
+) -> dict[str, Record]:
+    """Records for at least one of the cases; the others deserve another attempt."""
+    complaints = result.output.complaints()
+    found = result.launches_by_case(profiler.tool, whole_program=whole_program)
+    records = {
+        case.case_id: with_counters(case.case_id, found[case.case_id], profiler, complaints)
+        for case in cases
+        if case.case_id in found
+    }
+    # Only the first failure is surely the case's own: it may have left the GPU's context unusable.
+    failed = next((case.case_id for case in cases if case.case_id not in result.done), None)
+    if failed:
+        return records | {failed: without_counters(failed, result.errors.get(failed) or _why(result))}
+    return records or {case.case_id: without_counters(case.case_id, _why(result)) for case in cases}
+
+
+def _why(result: Attempt) -> str:
+    ending = result.ending or "the profiler's output does not match the cases that ran"
+    return "; ".join([ending, *result.output.complaints()[:2]])
