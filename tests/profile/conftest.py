@@ -30,3 +30,19 @@ def nvprof():
 @pytest.fixture(scope="session")
 def ncu():
     return _program("ncu")
+
+
+@pytest.fixture
+def install(monkeypatch, tmp_path):
+    """Makes these the only profilers that can be found."""
+
+    def only(*programs):
+        monkeypatch.setattr("slurmbench._profile.tools.DEFAULT_CUDA_HOME", str(tmp_path))
+        monkeypatch.delenv("CUDA_HOME", raising=False)
+        monkeypatch.delenv("CUDA_PATH", raising=False)
+        monkeypatch.setattr(os, "get_exec_path", lambda env=None: [str(tmp_path)])
+        for program in programs:
+            (tmp_path / program.name).write_text(f'#!/bin/sh\nexec "{program}" "$@"\n')
+            (tmp_path / program.name).chmod(0o755)
+
+    return only

@@ -48,22 +48,6 @@ def printed(*command):
     ).stdout
 
 
-@pytest.fixture
-def install(monkeypatch, tmp_path):
-    """Makes these the only profilers that can be found."""
-
-    def only(*programs):
-        monkeypatch.setattr("slurmbench._profile.tools.DEFAULT_CUDA_HOME", str(tmp_path))
-        monkeypatch.delenv("CUDA_HOME", raising=False)
-        monkeypatch.delenv("CUDA_PATH", raising=False)
-        monkeypatch.setattr(os, "get_exec_path", lambda env=None: [str(tmp_path)])
-        for program in programs:
-            (tmp_path / program.name).write_text(f'#!/bin/sh\nexec "{program}" "$@"\n')
-            (tmp_path / program.name).chmod(0o755)
-
-    return only
-
-
 @pytest.fixture(scope="module")
 def saved_profile(nvprof, tmp_path_factory):
     """LAUNCHES in nvprof's own file format, which is SQLite with the tables named in its binary."""

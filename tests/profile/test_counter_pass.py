@@ -1,0 +1,186 @@
+"""The pass that runs cases under a profiler."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from harness import frozen, write
+
+from slurmbench._columns import COUNTERS
+from slurmbench._profile import profile_cases
+from slurmbench._profile.attempt import _watch
+from slurmbench._profile.readings import Launch, Reading
+from slurmbench._profile.records import with_counters
+from slurmbench._profile.tools import Profiler
+from slurmbench._toolchain import find_cuda_tool
+from slurmbench._worker.nvml import visible_arch
+from slurmbench._worker.process import spawn
+
+FLOATS = 2**23
+WORKLOAD = """
+    AXES = {"count": int}
+
+    def inputs(point, device):
+        import torch
+        return (torch.randn(point["count"], device=device),)
+
+    def reference(point, x):
+        return x
+"""
+VARIANTS = """
+    import os
+    import torch
+
+    calls = 0
+
+    def tensor_cores(x):
+        square = x[: 2048 * 2048].view(2048, 2048).half()
+        return square @ square
+
+    def crashes_when_profiled(x):
+        global calls
+        calls += 1
+        if calls == 2:
+            os.abort()
+        return x + 0
+
+    def fails(x):
+        raise ValueError("no luck")
+"""
+ON_V100 = {"gpu": {"arch": 70}}
+
+
+def prepare(folder, variants, profile):
+    shutil.copy(Path(__file__).with_name("traffic.cu"), folder)
+    write(folder, "copying.py", WORKLOAD)
+    write(folder, "variants.py", VARIANTS)
+    config = {"workload": "copying.py", "grid": {"count": FLOATS}, "variants": variants, "profile": profile}
+    return frozen(folder, config)
+
+
+def records_by_variant(run, machine):
+    names = {case.case_id: case.variant for case in run.cases(0)}
+    records = list(profile_cases(run, run.cases(0), machine))
+    assert len({record["case_id"] for record in records}) == len(records)
+    return {names[record["case_id"]]: record for record in records}
+
+
+@pytest.fixture
+def small_run(tmp_path):
+    call = {"python": "variants.py:tensor_cores"}
+    variants = {**dict.fromkeys("abcde", call), "on_cpu": call | {"device": "cpu"}}
+    return prepare(tmp_path, variants, {"tool": "nvprof"})
+
+
+def test_without_a_gpu_nothing_is_profiled(small_run):
+    assert records_by_variant(small_run, {"gpu": None}) == {}
+
+
+def test_without_a_profiler_each_gpu_case_says_what_to_ask_for(small_run, install):
+    install()
+    records = records_by_variant(small_run, ON_V100)
+    assert list(records) == list("abcde")
+    for record in records.values():
+        assert record["profiler"] is None
+        assert "nvprof is not installed" in record["profile_detail"]
+        assert "administrator" in record["profile_detail"]
+        assert not COUNTERS.keys() & record.keys()
+
+
+def test_a_profiler_that_cannot_start_is_given_up_on(small_run, nvprof, install):
+    """Where the tests run, nvprof has no driver or no GPU that it supports."""
+    if (visible_arch() or 75) < 75:
+        pytest.skip("nvprof supports this GPU")
+    install(nvprof)
+    records = records_by_variant(small_run, ON_V100)
+    assert [record["profiler"] for record in records.values()] == [None] * 5
+    assert records["e"]["profile_detail"].startswith(
+        ("nvprof cannot run the cases", "nvprof does not support")
+    )
+
+
+def test_the_time_limit_is_for_each_case(tmp_path, monkeypatch):
+    monkeypatch.setattr("slurmbench._profile.attempt.START_SECONDS", 60)
+    progress = write(tmp_path, "progress", "")
+    script = "import sys, time; print(file=open(sys.argv[1], 'a'), flush=True); time.sleep(600)"
+    with spawn([sys.executable, "-c", script, progress]) as process:
+        assert "took over 0.1 s" in _watch(process, progress, 0.1)
+    with pytest.raises(ProcessLookupError):
+        os.kill(process.pid, 0)
+
+
+@pytest.mark.parametrize(("printed", "stored"), [(0.5, 0.5), (1.02, 1), (2.5833, None)])
+def test_a_share_is_never_over_one(printed, stored):
+    launch = Launch("kernel", [Reading("l2_hit_rate", "lts__t_sector_hit_rate.pct", printed, "share")])
+    record = with_counters("case", [launch], Profiler("ncu", Path("ncu"), counters=["l2_hit_rate"]), [])
+    assert record["l2_hit_rate"] == record["metrics"][0]["value"] == stored
+    assert bool(record["profile_detail"]) == (stored is None)
+
+
+@pytest.fixture(scope="module")
+def on_gpu(tmp_path_factory):
+    if not (find_cuda_tool("ncu") and visible_arch() >= 70):
+        pytest.skip("needs ncu and a GPU with tensor cores")
+    nvcc = [str(find_cuda_tool("nvcc")), f"-arch=sm_{visible_arch()}"]
+    variants = {
+        "before": {"sources": "traffic.cu"},
+        "crash": {"python": "variants.py:crashes_when_profiled"},
+        "tensor": {"python": "variants.py:tensor_cores"},
+        "after": {"sources": "traffic.cu"},
+        "error": {"python": "variants.py:fails"},
+        "program": {
+            "command": ["./traffic", "{count}"],
+            "build": [*nvcc, "-DSTANDALONE", "traffic.cu", "-o", "traffic"],
+            "files": "traffic.cu",
+        },
+    }
+    profile = {"metrics": [*COUNTERS, "launch__grid_size", "ipc"]}
+    run = prepare(tmp_path_factory.mktemp("counters"), variants, profile)
+    records = records_by_variant(run, {"gpu": {"arch": visible_arch()}})
+    if "ERR_NVGPUCTRPERM" in (records["before"]["profile_detail"] or ""):
+        pytest.skip("this user may not read GPU counters")
+    return records
+
+
+def values(record, metric):
+    return [row["value"] for row in record["metrics"] if row["metric"] == metric]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("variant", ["before", "after", "program"])
+def test_known_traffic(on_gpu, variant):
+    record = on_gpu[variant]
+    assert record["profiler"] == "ncu", record["profile_detail"]
+    kernels = {row["launch"]: row["kernel"].partition("(")[0] for row in record["metrics"]}
+    assert kernels == {0: "plain_copy", 1: "conflicted_copy"}
+    assert None not in [record[name] for name in COUNTERS]
+
+    seconds, size, warps = sum(values(record, "duration")), 4 * FLOATS, FLOATS // 32
+    assert record["gld_throughput"] * seconds == pytest.approx(2 * size, rel=0.01)
+    assert record["gst_throughput"] * seconds == pytest.approx(2 * size, rel=0.01)
+    assert record["dram_read_bytes"] == pytest.approx(2 * size, rel=0.02)
+    assert record["dram_read_throughput"] * seconds == pytest.approx(2 * size, rel=0.02)
+    for kind in ("load", "store"):
+        assert record[f"shared_{kind}_bank_conflicts"] == pytest.approx(31 * warps, rel=0.02)
+        assert record[f"shared_{kind}_throughput"] * seconds == pytest.approx(32 * 128 * warps, rel=0.02)
+    assert record["tensor_utilization"] == 0
+    assert 0.5 < record["achieved_occupancy"] <= 1
+    assert 0.5 < record["sm_efficiency"] <= 1
+    assert values(record, "stall_memory_dependency")[0] > 0.5
+    assert values(record, "launch__grid_size") == [FLOATS / 1024] * 2
+    assert record["profile_detail"] == "ipc is a metric of nvprof, not of ncu"
+
+
+@pytest.mark.gpu
+def test_tensor_cores_show(on_gpu):
+    assert max(values(on_gpu["tensor"], "tensor_utilization")) > 0.3
+    assert on_gpu["tensor"]["tensor_utilization"] > 0.1
+
+
+@pytest.mark.gpu
+def test_a_failure_costs_only_its_own_case(on_gpu):
+    assert [name for name, record in on_gpu.items() if not record["profiler"]] == ["crash", "error"]
+    assert "under the profiler" in on_gpu["crash"]["profile_detail"]
+    assert "no luck" in on_gpu["error"]["profile_detail"]
