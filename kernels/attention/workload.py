@@ -25,7 +25,9 @@ AXES = {
 }
 
 CHUNK_SCORES = 2**25  # 256 MiB of float64 scores at a time
-LARGE_LOGIT_SCALE = 16  # on Q and on K: logits of a few hundred, where exp overflows float32 at 89
+# On Q and on K. Many logits then pass 89, where exp overflows float32, while the unscaled
+# products still fit in float16 at head_dim 4096.
+LARGE_LOGIT_SCALE = 8
 
 
 def validate(point: Point) -> None:

@@ -1,1 +1,137 @@
-"""Commands."""
+"""The commands that take a config: submit, run and build; and kernels."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from slurmbench._cli.app import app
+from slurmbench._errors import InputError, SlurmbenchError, suggest
+
+if TYPE_CHECKING:
+    from slurmbench._run import Run
+
+ConfigArgument = Annotated[Path, typer.Argument(metavar="CONFIG", help="The sweep's YAML file.")]
+Settings = Annotated[
+    list[str] | None, typer.Option("--set", metavar="A.B=VALUE", help="Change a key of the config.")
+]
+Only = Annotated[list[str] | None, typer.Option(metavar="VARIANT", help="Only this variant; repeatable.")]
+Cases = Annotated[list[str] | None, typer.Option(metavar="ID", help="Only this case; repeatable.")]
+Sites = Annotated[
+    list[Path] | None, typer.Option(metavar="FILE", help="A cluster's settings; a run is made for each.")
+]
+Local = Annotated[bool, typer.Option("--local", help="Run on this machine, not through SLURM.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the shards and the batch script only.")]
+
+
+def _submit(
+    config: Path, settings: Settings, only: Only, case: Cases, site: Sites, local: bool, dry_run: bool
+) -> list[Run]:
+    from slurmbench._cluster import launch
+    from slurmbench._submit import jobs_folder, make_requests, queue
+
+    no_slurm = not (local or dry_run or launch.slurm_available())
+    requests = make_requests(
+        config,
+        settings=settings or (),
+        sites=site or (),
+        only=only or (),
+        case_ids=case or (),
+        local=local or no_slurm,
+    )
+    if dry_run:
+        for request in requests:
+            print(f"{request.plan.name}: {request.summary}")
+            for index, size in enumerate(request.plan.shard_sizes):
+                print(f"  shard {index}: {size:,} of the cases")
+            if not local:
+                print(f"\n{launch.script(request.plan, jobs_folder())}")
+        return []
+    if no_slurm:
+        print("SLURM was not found, so the sweep runs on this machine.")
+    runs = []
+    for run, lines in queue(requests):
+        print("\n".join(lines), flush=True)
+        runs.append(run)
+    return runs
+
+
+@app.command()
+def submit(
+    config: ConfigArgument,
+    settings: Settings = None,
+    only: Only = None,
+    case: Cases = None,
+    site: Sites = None,
+    local: Local = False,
+    dry_run: DryRun = False,
+) -> None:
+    """Queue a sweep and return."""
+    if _submit(config, settings, only, case, site, local, dry_run):
+        print("Next: slurmbench status, then slurmbench collect --wait and slurmbench report")
+
+
+@app.command()
+def run(
+    config: ConfigArgument,
+    settings: Settings = None,
+    only: Only = None,
+    case: Cases = None,
+    site: Sites = None,
+    local: Local = False,
+) -> None:
+    """Submit, wait, collect and report in one."""
+    from slurmbench._cli.reports import show_report
+    from slurmbench._collect import collect
+
+    runs = _submit(config, settings, only, case, site, local, dry_run=False)
+    for each in runs:
+        print("\n".join(collect(each, wait=True).lines()))
+    show_report([each.results for each in runs])
+
+
+@app.command()
+def build(
+    config: ConfigArgument,
+    arch: Annotated[
+        int | None,
+        typer.Option(metavar="70", help="Compute capability; by default this machine's GPU, or 70."),
+    ] = None,
+    settings: Settings = None,
+    only: Only = None,
+) -> None:
+    """Fill the build cache. Needs no GPU."""
+    from slurmbench._build.sweep import build_sweep
+    from slurmbench._config.sweep import load_sweep
+
+    failed = 0
+    for name, outcome, is_failure in build_sweep(
+        load_sweep(config, settings=settings or (), only=only or ()), arch
+    ):
+        print(f"{name}: {outcome}", flush=True)
+        failed += is_failure
+    if failed:
+        raise SlurmbenchError(f"{failed} of the builds failed")
+
+
+@app.command()
+def kernels(workload: Annotated[str | None, typer.Argument(metavar="[WORKLOAD]")] = None) -> None:
+    """List the built-in kernels, with their params and limits."""
+    from slurmbench._config.workloads import built_in_workloads, declared_kernels
+
+    workloads = built_in_workloads()
+    if workload and workload not in workloads:
+        raise InputError(f"no workload '{workload}'", suggest(workload, workloads))
+    for name in [workload] if workload else workloads:
+        print(name)
+        for kernel, entry in declared_kernels(workloads[name])[0].items():
+            params = [f"{param}={default}" for param, default in entry.params.items()]
+            params += ["threads=all"] if kernel.startswith("cpu/") else []
+            limits = [entry.limits, entry.min_arch and f"sm_{entry.min_arch} or later"]
+            limits += [entry.arch and f"sm_{entry.arch} only"]
+            print(f"  {kernel:<20}{entry.summary}")
+            for label, parts, joint in (("params", params, ", "), ("limits", limits, "; ")):
+                if any(parts):
+                    print(f"  {'':<22}{label}: {joint.join(str(part) for part in parts if part)}")

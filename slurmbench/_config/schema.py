@@ -28,6 +28,8 @@ class Measure(Section):
     """Sampling stops once the median's interval is within this share of it."""
     cache: Annotated[Literal["cold", "warm"], AnyCase] = "cold"
     """Whether the GPU's L2 is overwritten before each sample."""
+    timer: Annotated[Literal["auto", "events"], AnyCase] = "auto"
+    """`auto` times the GPU with CUPTI where it can."""
     phases: bool = False
     """Also time allocation and the copies to and from the GPU."""
 

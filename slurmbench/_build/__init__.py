@@ -1,0 +1,1 @@
+"""JIT builds, and the cache that holds them."""

@@ -1,0 +1,107 @@
+"""From a config file and the command line's options to a plan and its cases."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+import subprocess
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
+
+from slurmbench._config.cases import expand
+from slurmbench._config.document import Document, parse, read_text
+from slurmbench._config.layers import apply_setting, apply_site
+from slurmbench._config.schema import Config
+from slurmbench._config.validation import validate
+from slurmbench._config.variants import Resolver
+from slurmbench._config.workloads import built_in_workloads, describe
+from slurmbench._errors import InputError, suggest
+from slurmbench._plan import Case, Plan, Workload
+from slurmbench._profile.portable import check_name
+from slurmbench._version import __version__
+
+
+@dataclasses.dataclass(frozen=True)
+class Sweep:
+    plan: Plan  # with absolute paths
+    cases: list[Case]
+
+
+def load_sweep(
+    path: Path,
+    *,
+    settings: Sequence[str] = (),
+    site: Path | None = None,
+    only: Sequence[str] = (),
+    case_ids: Sequence[str] = (),
+) -> Sweep:
+    source = read_text(path)
+    document = Document(parse(source, str(path)), str(path))
+    if site:
+        apply_site(document, site)
+    for setting in settings:
+        apply_setting(document, setting)
+    config = validate(Config, document)
+    for index, metric in enumerate(config.profile.metrics):
+        try:
+            check_name(metric)
+        except ValueError as error:
+            raise document.error(("profile", "metrics", index), str(error)) from None
+
+    folder = path.absolute().parent
+    workload = _workload(document, config.workload, folder)
+    resolver = Resolver(document, folder, workload)
+    variants = {name: resolver.resolve(name, given) for name, given in config.variants.items()}
+    cases = _selected(expand(document, config, workload, variants), only, case_ids)
+    used = {case.variant for case in cases}
+
+    options = [("--site", str(site))] if site else []
+    options += [("--set", setting) for setting in settings]
+    plan = Plan(
+        slurmbench=__version__,
+        name=config.name or re.sub(r"[^\w.+-]+", "_", path.stem).lstrip(".+-")[:80] or "run",
+        created=datetime.now().astimezone().isoformat(),
+        arguments=[str(path), *(word for option in options for word in option)],
+        config_text=source,
+        site=site.stem if site else None,
+        git_commit=_git_commit(folder),
+        workload=workload,
+        variants={name: variant for name, variant in variants.items() if name in used},
+        baseline=config.baseline if config.baseline in used else None,
+        seed=config.seed,
+        measure=config.measure,
+        profile=config.profile,
+        slurm=config.slurm,
+    )
+    return Sweep(plan, cases)
+
+
+def _workload(document: Document, name: str, folder: Path) -> Workload:
+    built_in = built_in_workloads()
+    if name.lower() in built_in:
+        return describe(name.lower(), built_in[name.lower()])
+    path = (folder / Path(name).expanduser()).resolve()
+    if not path.is_file():
+        tip = "Paths are relative to the config file." if path.suffix else suggest(name, built_in)
+        raise document.error(("workload",), f"no workload '{name}'", tip)
+    return describe(path.parent.name if path.stem == "workload" else path.stem, path)
+
+
+def _selected(cases: list[Case], only: Sequence[str], case_ids: Sequence[str]) -> list[Case]:
+    for option, wanted, field in (("--only", only, "variant"), ("--case", case_ids, "case_id")):
+        known = dict.fromkeys(getattr(case, field) for case in cases) if wanted else {}
+        for name in wanted:
+            if name not in known:
+                tip = suggest(name, known) if field == "variant" else "Ids change with the grid and params."
+                raise InputError(f"{option} {name}: the config has no such {field}", tip)
+        cases = [case for case in cases if not wanted or getattr(case, field) in wanted]
+    return cases
+
+
+def _git_commit(folder: Path) -> str | None:
+    command = ["git", "-C", str(folder), "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"]
+    try:
+        return subprocess.run(command, capture_output=True, text=True).stdout.strip() or None
+    except FileNotFoundError:
+        return None

@@ -1,0 +1,57 @@
+"""Finding a workload and its kernels. Its Python runs in a subprocess, as it may import torch."""
+
+from __future__ import annotations
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from slurmbench._columns import RESULT_COLUMNS
+from slurmbench._config.document import Document
+from slurmbench._config.layers import read_document
+from slurmbench._config.schema import Variant
+from slurmbench._config.validation import validate
+from slurmbench._errors import InputError
+from slurmbench._paths import KERNELS
+from slurmbench._plan import Values, Workload
+
+
+def built_in_workloads() -> dict[str, Path]:
+    return {path.parent.name: path for path in sorted(KERNELS.glob("*/workload.py"))}
+
+
+def declared_kernels(workload: Path) -> tuple[dict[str, Variant], Document | None]:
+    """The entries of the kernels.yaml beside a workload's file."""
+    path = workload.with_name("kernels.yaml")
+    if not path.is_file():
+        return {}, None
+    document = read_document(path)
+    return {str(name): validate(Variant, document, [name]) for name in document.tree}, document
+
+
+def describe(name: str, path: Path) -> Workload:
+    workload = Workload(name=name, path=str(path), **_ask(path, None))
+    for axis in workload.axes:
+        if axis in RESULT_COLUMNS:
+            raise InputError(f"{path}: the axis '{axis}' is named like a result column", "Rename it.")
+    return workload
+
+
+def first_invalid(workload: Workload, problems: list[Values]) -> tuple[int, str] | None:
+    """The index of the first problem that the workload's `validate` refuses, and its reason."""
+    answer = _ask(Path(workload.path), problems) if workload.validates else None
+    return (answer[0], answer[1]) if answer else None
+
+
+def _ask(path: Path, problems: list[Values] | None) -> Any:
+    done = subprocess.run(
+        [sys.executable, "-B", "-m", "slurmbench._workload", str(path)],
+        input=json.dumps(problems),
+        capture_output=True,
+        text=True,
+    )
+    if done.returncode:
+        raise InputError(f"{path}: {done.stderr.strip()[-2000:] or f'ended with status {done.returncode}'}")
+    return json.loads(done.stdout.splitlines()[-1])

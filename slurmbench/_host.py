@@ -1,0 +1,37 @@
+"""What this process has of the machine: its CPU, cores and memory."""
+
+from __future__ import annotations
+
+import os
+import platform
+import re
+from functools import cache
+from pathlib import Path
+
+
+@cache
+def _cpuinfo(field: str) -> str:
+    found = re.search(rf"^(?:{field})\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return found[1] if found else platform.machine()
+
+
+def cpu_name() -> str:
+    return _cpuinfo("model name")
+
+
+def cpu_target() -> str:
+    """What -march=native depends on."""
+    return f"{cpu_name()} {_cpuinfo('flags|Features')}"
+
+
+@cache
+def granted_cores() -> int:
+    """A site without CPU binding shows a job every core of the node, so SLURM's figure counts too."""
+    visible = len(os.sched_getaffinity(0))
+    return min(visible, int(os.environ.get("SLURM_CPUS_PER_TASK") or visible))
+
+
+def granted_memory() -> int:
+    per_core = int(os.environ.get("SLURM_MEM_PER_CPU") or 0) * granted_cores()
+    megabytes = int(os.environ.get("SLURM_MEM_PER_NODE") or per_core)
+    return megabytes * 2**20 or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

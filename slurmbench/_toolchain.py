@@ -1,0 +1,122 @@
+"""Finding the compilers, and saying what is wrong with them. `doctor` and the worker share this."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+OLDEST_GCC = 7  # C++17
+OLDEST_GCC_FOR_TORCH = 9
+VOLTA_TORCH = "install a cu126 build of torch below 2.15 (pytorch.org lists the command)"
+
+
+@dataclass(frozen=True)
+class Finding:
+    problem: str
+    cure: str
+
+    def __str__(self) -> str:
+        return f"{self.problem}: {self.cure}"
+
+
+def find_cuda_tool(name: str) -> Path | None:
+    """$CUDA_HOME first, then PATH, then pip's CUDA packages and the usual folder."""
+    homes = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH")]
+    folders = [f"{home}/bin" for home in homes if home] + os.get_exec_path()
+    folders += [f"{entry}/nvidia/cu13/bin" for entry in sys.path if entry] + ["/usr/local/cuda/bin"]
+    found = shutil.which(name, path=os.pathsep.join(folders))
+    return Path(found) if found else None
+
+
+def find_nvcc() -> Path | None:
+    return find_cuda_tool("nvcc")
+
+
+def find_cxx() -> Path | None:
+    found = shutil.which(os.environ.get("CXX") or "g++")
+    return Path(found) if found else None
+
+
+@cache
+def _ask(program: Path, option: str) -> str:
+    return subprocess.run([program, option], capture_output=True, text=True, errors="replace").stdout
+
+
+def identity(compiler: Path | None) -> str:
+    """What tells one compiler from another in a cache key."""
+    return _ask(compiler, "--version") if compiler else ""
+
+
+def version(compiler: Path | None) -> str | None:
+    found = re.search(r"(?:, V|\) |version )(\d+\.\d+\.\d+)", identity(compiler))
+    return found[1] if found else None
+
+
+def _gcc_major() -> int | None:
+    cxx = find_cxx()
+    found = version(cxx)
+    return int(found.split(".")[0]) if found and "Free Software Foundation" in identity(cxx) else None
+
+
+def _newest_gcc(nvcc: Path) -> int | None:
+    """The limit that this CUDA's own header enforces."""
+    home = nvcc.resolve().parent.parent
+    for header in (home / "include/crt/host_config.h", *home.glob("targets/*/include/crt/host_config.h")):
+        if header.is_file() and (found := re.search(r"#if __GNUC__ > (\d+)", header.read_text())):
+            return int(found[1])
+    return None
+
+
+def nvcc_archs(nvcc: Path) -> list[int]:
+    return sorted(int(arch) for arch in re.findall(r"compute_(\d+)", _ask(nvcc, "--list-gpu-arch")))
+
+
+def cxx_findings(oldest: int = OLDEST_GCC) -> list[Finding]:
+    if find_cxx() is None:
+        return [Finding("no C++ compiler was found", "add a gcc module to slurm.modules, or set CXX")]
+    major = _gcc_major()
+    if major and major < oldest:
+        return [Finding(f"gcc {major} is too old", f"add a module of gcc {oldest} or later to slurm.modules")]
+    return []
+
+
+def nvcc_findings(arch: int | None) -> list[Finding]:
+    nvcc = find_nvcc()
+    if nvcc is None:
+        return [Finding("nvcc was not found", "add a CUDA module to slurm.modules, or set CUDA_HOME")]
+    findings, archs = [], nvcc_archs(nvcc)
+    if arch and archs and arch not in archs:
+        wanted = "CUDA 12, such as cuda/12.2.0," if arch < archs[0] else "a newer CUDA"
+        problem = f"nvcc {version(nvcc)} cannot build for sm_{arch}"
+        findings.append(Finding(problem, f"load {wanted} through slurm.modules or CUDA_HOME"))
+    major, newest = _gcc_major(), _newest_gcc(nvcc)
+    if major and newest and major > newest:
+        problem = f"gcc {major} is too new for nvcc {version(nvcc)}"
+        findings.append(Finding(problem, f"add a module of gcc {newest} or earlier to slurm.modules"))
+    return findings
+
+
+def torch_findings(arch: int | None, torch_archs: list[str] | None) -> list[Finding]:
+    """`torch_archs` is torch.cuda.get_arch_list(): empty for a CPU build, None if unknown."""
+    if arch is None or torch_archs is None:
+        return []
+    cure = VOLTA_TORCH if arch < 75 else "install a CUDA build of torch that is as new as the GPU"
+    if not torch_archs:
+        return [Finding("this torch was built without CUDA", cure)]
+    for kind, built in re.findall(r"(sm|compute)_(\d+)", " ".join(torch_archs)):
+        # Machine code runs within its major version; PTX runs on anything later.
+        if int(built) <= arch and (kind == "compute" or int(built) // 10 == arch // 10):
+            return []
+    return [Finding(f"this torch has no code for sm_{arch} (it has {' '.join(torch_archs)})", cure)]
+
+
+def diagnose(arch: int | None, torch_archs: list[str] | None) -> list[Finding]:
+    """With no `arch`, only what CPU kernels need."""
+    cuda = nvcc_findings(arch) + torch_findings(arch, torch_archs) if arch else []
+    return cxx_findings(OLDEST_GCC_FOR_TORCH) + cuda

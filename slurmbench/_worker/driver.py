@@ -1,0 +1,160 @@
+"""The few CUDA driver calls that torch does not offer. They need no toolkit, only libcuda."""
+
+from __future__ import annotations
+
+import ctypes
+import uuid
+import weakref
+from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
+from enum import IntEnum
+from functools import cache
+from typing import Any
+
+import torch
+
+_OUT_OF_MEMORY = 2
+_MAPPED_AND_PORTABLE = 0x3
+_ATTACH_GLOBAL = 0x1
+
+# PTX, so that the driver compiles it for whatever GPU is there. The gate spins until flags[0] is set;
+# if `limit` nanoseconds pass first it sets flags[1] and ends, so it cannot deadlock.
+_KERNELS = b"""
+.version 6.0
+.target sm_50
+.address_size 64
+.visible .entry slurmbench_mark() { ret; }
+.visible .entry slurmbench_gate(.param .u64 flags_in, .param .u64 limit_in) {
+    .reg .u64 flags, end, now;
+    .reg .u32 open;
+    .reg .pred p;
+    ld.param.u64 flags, [flags_in];
+    ld.param.u64 end, [limit_in];
+    mov.u64 now, %globaltimer;
+    add.u64 end, end, now;
+spin:
+    ld.volatile.global.u32 open, [flags];
+    setp.ne.u32 p, open, 0;
+    @p ret;
+    mov.u64 now, %globaltimer;
+    setp.lt.u64 p, now, end;
+    @p bra spin;
+    mov.u32 open, 1;
+    st.volatile.global.u32 [flags+4], open;
+    ret;
+}
+"""
+MARK, GATE = "slurmbench_mark", "slurmbench_gate"
+
+
+class Attribute(IntEnum):
+    CLOCK_KHZ = 13
+    MULTIPROCESSORS = 16
+    MEMORY_CLOCK_KHZ = 36
+    MEMORY_BUS_BITS = 37
+    L2_BYTES = 38
+    THREADS_PER_SM = 39
+    SHARED_BYTES_PER_SM = 81
+    REGISTERS_PER_SM = 82
+    BLOCKS_PER_SM = 106
+    RESERVED_SHARED_BYTES = 111
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    return ctypes.CDLL("libcuda.so.1")
+
+
+def call(name: str, *arguments: Any) -> None:
+    code = getattr(_library(), name)(*arguments)
+    if code:
+        message = c_char_p()
+        _library().cuGetErrorString(code, byref(message))
+        error = MemoryError if code == _OUT_OF_MEMORY else RuntimeError
+        raise error(f"CUDA error: {(message.value or b'unknown').decode()}, from {name}")
+
+
+@cache
+def attribute(which: Attribute) -> int:
+    value = c_int()
+    call("cuDeviceGetAttribute", byref(value), int(which), 0)
+    return value.value
+
+
+def device_uuid() -> str:
+    raw = ctypes.create_string_buffer(16)
+    call("cuDeviceGetUuid", raw, 0)
+    return f"GPU-{uuid.UUID(bytes=raw.raw)}"
+
+
+def fill(address: int, byte: int, size: int) -> None:
+    call("cuMemsetD8_v2", c_uint64(address), ctypes.c_ubyte(byte), c_size_t(size))
+
+
+class Allocation:
+    """Memory straight from the driver, past torch's cache. It is freed with its last tensor."""
+
+    def __init__(self, size: int, managed: bool) -> None:
+        address = c_uint64()
+        if managed:
+            # Oversubscribed managed memory can hang the GPU where a plain allocation would just fail.
+            if size > torch.cuda.mem_get_info()[0]:
+                raise MemoryError(f"{size:,} bytes of unified memory are more than the GPU has free")
+            call("cuMemAllocManaged", byref(address), c_size_t(max(size, 1)), c_uint(_ATTACH_GLOBAL))
+        else:
+            call("cuMemAlloc_v2", byref(address), c_size_t(max(size, 1)))
+        weakref.finalize(self, _library().cuMemFree_v2, address)
+        self.__cuda_array_interface__ = {
+            "shape": (size,),
+            "typestr": "|u1",
+            "data": (address.value, False),
+            "version": 2,
+        }
+
+    def tensor(self) -> torch.Tensor:
+        return torch.as_tensor(self, device="cuda")
+
+
+class Kernels:
+    """Two kernels of our own, launched on the default stream."""
+
+    def __init__(self) -> None:
+        module, flags = c_void_p(), c_void_p()
+        call("cuModuleLoadData", byref(module), _KERNELS)
+        self._functions = {name: c_void_p() for name in (MARK, GATE)}
+        for name, function in self._functions.items():
+            call("cuModuleGetFunction", byref(function), module, name.encode())
+        call("cuMemHostAlloc", byref(flags), c_size_t(8), c_uint(_MAPPED_AND_PORTABLE))
+        self._flags = (ctypes.c_uint32 * 2).from_address(flags.value or 0)
+
+    def _launch(self, name: str, *values: int) -> None:
+        held = [c_uint64(value) for value in values]
+        pointers = (c_void_p * len(held))(*map(ctypes.addressof, held))
+        call(
+            "cuLaunchKernel",
+            self._functions[name],
+            1,
+            1,
+            1,
+            1,
+            1,
+            1,
+            0,
+            None,
+            pointers if held else None,
+            None,
+        )
+
+    def mark(self) -> None:
+        """An empty kernel, by which a trace is cut into calls."""
+        self._launch(MARK)
+
+    def close_gate(self, seconds: float) -> None:
+        """Holds back the work queued after it, until open_gate or for `seconds`."""
+        self._flags[0] = self._flags[1] = 0
+        self._launch(GATE, ctypes.addressof(self._flags), int(seconds * 1e9))
+
+    def open_gate(self) -> None:
+        self._flags[0] = 1
+
+    def gate_expired(self) -> bool:
+        return bool(self._flags[1])

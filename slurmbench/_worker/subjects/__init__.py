@@ -1,0 +1,1 @@
+"""A variant made ready to call, one module for each kind."""

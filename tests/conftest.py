@@ -1,0 +1,35 @@
+import os
+
+import pytest
+from harness import has_gpu
+
+
+@pytest.fixture(scope="session", autouse=True)
+def build_cache(tmp_path_factory):
+    """One cache for all the tests, apart from the user's own."""
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    os.environ.setdefault("SLURMBENCH_CACHE", str(shared / "cache"))
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not has_gpu():
+        pytest.skip("needs a CUDA GPU")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """With SLURMBENCH_TEST_STRICT set, as in CI, only GPU tests may skip."""
+    report = yield
+    if report.skipped and os.environ.get("SLURMBENCH_TEST_STRICT") and not item.get_closest_marker("gpu"):
+        report.outcome = "failed"
+        report.longrepr = f"skipped where everything should be installed: {report.longrepr}"
+    return report
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Under pytest-xdist, a file's tests share their fixtures, and one worker has the cluster or the GPU."""
+    for item in items:
+        scarce = [name for name in ("gpu", "slurm") if item.get_closest_marker(name)]
+        item.add_marker(pytest.mark.xdist_group(scarce[0] if scarce else item.path.stem))

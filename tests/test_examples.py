@@ -1,0 +1,22 @@
+"""The examples of docs/own-kernels.md run as they are."""
+
+import pytest
+from harness import ROOT, has_gpu, measure
+
+
+@pytest.mark.parametrize(
+    ("example", "count"),
+    [
+        ("python", 12),
+        ("sources", 10),
+        ("workload", 6),
+        ("command", 4),
+        pytest.param("extension", 4, marks=pytest.mark.slow),
+        pytest.param("triton", 6, marks=pytest.mark.gpu),
+    ],
+)
+def test_example(tmp_path, example, count):
+    rows = measure(tmp_path, ROOT / "examples" / example / "config.yaml", "measure.max_time=0.02")
+    expected = ["skipped" if row["variant"] == "gpu" and not has_gpu() else "ok" for row in rows]
+    assert [row["status"] for row in rows] == expected, [row["detail"] for row in rows]
+    assert len(rows) == count

@@ -1,0 +1,89 @@
+"""The timers against a kernel whose duration is known from the GPU's own clock."""
+
+import subprocess
+import sys
+
+import pytest
+from harness import ROOT, by_variant, measure
+
+pytestmark = pytest.mark.gpu
+SPIN = ROOT / "benchmarks/timers/spin.yaml"
+
+
+def microseconds(row):
+    assert row["status"] == "ok", row["detail"]
+    return row["time_ms"] * 1e3
+
+
+@pytest.fixture(scope="module")
+def spins(tmp_path_factory):
+    modes = "variants.spin.params.mode=[plain, side_stream, slow_host, synchronises]"
+    return measure(tmp_path_factory.mktemp("spin"), SPIN, modes)
+
+
+@pytest.mark.parametrize("mode", ["plain", "side_stream", "synchronises"])
+def test_within_a_microsecond_or_one_percent(spins, mode):
+    rows = [row for row in spins if row["params"]["mode"] == mode]
+    assert [microseconds(row) for row in rows] == pytest.approx([2, 10, 100, 1000, 10000], abs=1, rel=0.01)
+    assert {row["timer"] for row in rows} == {"cupti"}
+    assert {"synchronises" in row["flags"] for row in rows} == {mode == "synchronises"}
+    assert all(row["wall_ms"] > row["time_ms"] and row["sm_clock_mhz"] > 0 for row in rows)
+
+
+def test_a_slow_host_adds_nothing(spins):
+    for row in (row for row in spins if row["params"]["mode"] == "slow_host"):
+        # Two launches each take their microsecond, and the GPU leaves a gap of about one between them.
+        assert microseconds(row) == pytest.approx(row["microseconds"], abs=4, rel=0.01)
+        assert row["wall_ms"] > 2
+
+
+def test_events_do_not_miss_a_side_stream(tmp_path):
+    settings = ["measure.timer=events", "grid.microseconds=1000"]
+    plain, side, waits = measure(
+        tmp_path, SPIN, *settings, "variants.spin.params.mode=[plain, side_stream, synchronises]"
+    )
+    assert [row["timer"] for row in (plain, side, waits)] == ["events", "host", "events"]
+    assert [microseconds(row) for row in (plain, side, waits)] == pytest.approx([1000] * 3, rel=0.05)
+    assert plain["registers"] > 0
+
+
+def test_a_slow_kernel_is_called_only_a_few_times(tmp_path):
+    (row,) = measure(
+        tmp_path, SPIN, "grid.microseconds=400000", "measure.max_time=1", "variants.spin.params.mode=plain"
+    )
+    assert row["samples_ms"] == pytest.approx([400, 400], rel=0.01)
+    assert "few_samples" in row["flags"] and "time_low_ms" not in row
+
+
+def test_another_process_on_the_gpu_is_flagged(tmp_path, spins):
+    assert not any("shared_gpu" in row["flags"] for row in spins)
+    holder = "import ctypes as c, sys; d = c.CDLL('libcuda.so.1'); d.cuInit(0)\n"
+    holder += "d.cuDevicePrimaryCtxRetain(c.byref(c.c_void_p()), 0); print(flush=True); sys.stdin.read()"
+    with subprocess.Popen(
+        [sys.executable, "-c", holder], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as other:
+        other.stdout.readline()
+        (row,) = measure(tmp_path, SPIN, "grid.microseconds=10", "variants.spin.params.mode=plain")
+    assert "shared_gpu" in row["flags"]
+
+
+def test_cold_cache_and_phases(tmp_path):
+    scale = ROOT / "tests/worker/fixtures/scale"
+    native = {"sources": f"{scale}.cu", "params": {"fault": "none"}}
+    variants = {
+        "explicit": native,
+        "unified": native | {"memory": "unified"},
+        "torch": {"python": f"{scale}.py:double"},
+    }
+    config = {"workload": f"{scale}.py", "grid": {"size": 2**20}, "variants": variants}
+    cold = by_variant(measure(tmp_path, config, "measure.phases=true"))
+    warm = by_variant(measure(tmp_path, config, "measure.cache=warm"))
+    assert microseconds(warm["torch"]) < 0.9 * microseconds(cold["torch"])
+    assert cold["torch"]["peak_memory_bytes"] == 4 * 2**20
+    phases = ["alloc_ms", "to_device_ms", "kernel_ms", "to_host_ms"]
+    for row in (cold["explicit"], cold["torch"]):
+        assert sum(row[name] for name in phases) == pytest.approx(row["total_ms"])
+        assert min(row["to_device_ms"], row["to_host_ms"]) > row["time_ms"]
+    # Unified memory's pages move while the kernel runs.
+    assert "to_device_ms" not in cold["unified"]
+    assert cold["unified"]["kernel_ms"] > 5 * cold["explicit"]["kernel_ms"]
