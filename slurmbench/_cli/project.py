@@ -30,8 +30,8 @@ def init(
     try:
         partition = _starter.find_partition()
         found = f"partition {partition.name}, gres {partition.gres}" if partition else "no partition is up"
-    except SlurmbenchError as error:
-        partition, found = None, f"not found ({error})"
+    except SlurmbenchError:
+        partition, found = None, "sinfo is missing or fails, so the config names no partition"
     print(f"SLURM: {found}")
     for name, content in _starter.starter_files(partition, configs=configs).items():
         print("wrote" if _starter.write_new(folder / name, content) else "kept ", folder / name)
