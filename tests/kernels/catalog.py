@@ -1,0 +1,76 @@
+"""The native kernels that each kernels.yaml declares, and building them.
+
+`python tests/kernels/catalog.py FOLDER`, with CUDA_HOME naming CUDA 12.2, builds them as compute_70 PTX.
+A GPU machine that lacks that toolkit then tests them with SLURMBENCH_TEST_PTX=FOLDER.
+"""
+
+import shutil
+import sys
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from slurmbench._build.native import LIBRARY, build_native
+from slurmbench._config.schema import Variant
+from slurmbench._config.variants import with_paths
+from slurmbench._config.workloads import built_in_workloads, declared_kernels
+
+VOLTA = 70
+VOLTA_PTX = f"-gencode=arch=compute_{VOLTA},code=compute_{VOLTA}"
+
+
+@dataclass(frozen=True)
+class Kernel:
+    workload: str
+    name: str
+    variant: Variant
+    params: dict = field(default_factory=dict)  # those that differ from the defaults
+
+    def __str__(self):
+        settings = [*(f"{name}={value}" for name, value in self.params.items()), *self.variant.flags]
+        devices = [f"{len(self.variant.devices)}gpus"] if self.variant.devices else []
+        return "-".join([self.workload, self.name, *settings, *devices])
+
+    @property
+    def all_params(self):
+        return self.variant.params | self.params
+
+    def changed(self, params=None, flags=(), **fields):
+        variant = self.variant.model_copy(update={"flags": [*self.variant.flags, *flags], **fields})
+        return replace(self, variant=variant, params=self.params | (params or {}))
+
+    def runs_on(self, arch):
+        only = self.variant.arch
+        return int(only.rstrip("af")) == arch if only else arch >= (self.variant.min_arch or 0)
+
+    def build(self, arch=None):
+        """The folder that holds the library."""
+        return build_native(self.variant, self.all_params, arch)[0]
+
+    def build_as_volta_ptx(self):
+        return self.changed(flags=[VOLTA_PTX]).build(VOLTA)
+
+    def prebuilt(self, folder):
+        return Path(folder, self.workload, self.name)
+
+
+def _declared(device, suffix):
+    for workload, path in built_in_workloads().items():
+        for name, variant in declared_kernels(path)[0].items():
+            if variant.sources and variant.sources[0].endswith(suffix):
+                located = with_paths(variant, lambda _, file, path=path: str(path.parent / file))
+                yield Kernel(workload, name, located.model_copy(update={"device": device}))
+
+
+CPU = list(_declared("cpu", ".cpp"))
+CUDA = list(_declared("cuda", ".cu"))
+FOR_VOLTA = [each for each in CUDA if each.runs_on(VOLTA)]
+
+
+def find(name, workload="attention"):
+    return next(each for each in CPU + CUDA if (each.workload, each.name) == (workload, name))
+
+
+if __name__ == "__main__":
+    for kernel in FOR_VOLTA:
+        kernel.prebuilt(sys.argv[1]).mkdir(parents=True, exist_ok=True)
+        shutil.copy(kernel.build_as_volta_ptx() / LIBRARY, kernel.prebuilt(sys.argv[1]))

@@ -1,0 +1,44 @@
+"""The program that compute-sanitizer runs: each CUDA kernel at small ragged sizes.
+
+It prints the kernels that ran. The tensors have no guard bands, which would hide a read just outside.
+"""
+
+import contextlib
+
+import torch
+from catalog import CUDA
+from exercise import points, problem, subject, verify
+
+from slurmbench._errors import Unsupported
+from slurmbench._worker.nvml import visible_arch
+
+# The sanitizers slow a kernel a hundredfold. These reach narrow, aligned and wide heads, and several tiles.
+SHAPES = {"attention": [(2, 1, 33, 17), (1, 1, 150, 64), (1, 1, 70, 300)], "matmul": [(33, 17, 50)]}
+MASKS = (("none", None), ("causal", None), ("local", 37))
+
+
+def kernels(arch):
+    runnable = [each for each in CUDA if each.runs_on(arch)]
+    return [each.changed(devices=[0, 0]) if each.name == "cuda/flash_multi" else each for each in runnable]
+
+
+def main():
+    arch = visible_arch()
+    for kernel in kernels(arch):
+        built, shapes = kernel.build(arch), SHAPES[kernel.workload]
+        every_mask = points(kernel.workload, shapes, ["float16"], MASKS)
+        for point in every_mask + points(kernel.workload, shapes[1:2] or shapes, ["float32"], MASKS[1:2]):
+            with contextlib.suppress(Unsupported):
+                posed = problem(kernel, point, home="cpu")
+                native = subject(kernel, built, posed)
+                native.allocate("torch", guarded=False)
+                inputs = tuple(each.cuda() for each in posed.first.inputs)
+                native.bind(inputs)
+                native.call()
+                torch.cuda.synchronize()
+                verify([each.cpu() for each in native.outputs()], posed.first)
+                print("ran", kernel)
+
+
+if __name__ == "__main__":
+    main()
