@@ -28,7 +28,6 @@ cuda/tiled_block:
   params: {tile: 16}
   summary: Shared-memory tiles, softmax reduced by the block
   limits: tile up to 32
-cuda/fused: {sources: cuda/fused.cu, summary: "One launch, no N x N matrix"}
 cuda/flash:
   sources: cuda/flash.cu
   params: {block_rows: 32, block_cols: 16, pad: 1}
@@ -44,6 +43,7 @@ cuda/flash_multi:
   params: {block_rows: 32, block_cols: 16, pad: 1}
   summary: cuda/flash split over the job's GPUs
   limits: tiles must fit in shared memory
+cuda/fused: {sources: cuda/fused.cu, summary: "One launch, no N x N matrix, 4 x 4 results a thread"}
 cuda/block_sparse: {sources: cuda/block_sparse.cu, summary: Skips masked blocks, limits: "causal and local masks"}
 cuda/tensor_core:
   sources: cuda/tensor_core.cu

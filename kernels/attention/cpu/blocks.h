@@ -19,7 +19,8 @@ inline void add_product(float* sums, const float* weights, const float* matrix, 
     for (; i + 4 <= rows; i += 4) {
         const float *m = matrix + i * cols, a = weights[i], b = weights[i + 1], c = weights[i + 2], d = weights[i + 3];
 #pragma omp simd
-        for (size_t j = 0; j < cols; ++j) sums[j] += a * m[j] + b * m[cols + j] + c * m[2 * cols + j] + d * m[3 * cols + j];
+        for (size_t j = 0; j < cols; ++j)
+            sums[j] += a * m[j] + b * m[cols + j] + c * m[2 * cols + j] + d * m[3 * cols + j];
     }
     for (; i < rows; ++i) add_scaled(sums, weights[i], matrix + i * cols, int(cols));
 }
@@ -29,7 +30,8 @@ inline void add_product(float* sums, const float* weights, const float* matrix, 
 inline void score_block(const Problem& p, const Head& head, Range queries, Range keys, float* packed,
                         float* scores, size_t stride) {
     for (int key = 0; key < keys.count; ++key)
-        for (int d = 0; d < p.head_dim; ++d) packed[size_t(d) * keys.count + key] = head.k(keys.first + key)[d] * p.scale;
+        for (int d = 0; d < p.head_dim; ++d)
+            packed[size_t(d) * keys.count + key] = head.k(keys.first + key)[d] * p.scale;
 
     for (int query = queries.first; query < queries.first + queries.count; ++query, scores += stride) {
         for (int key = 0; key < keys.count; ++key) scores[key] = p.mask.sees(query, keys.first + key) ? 0 : -INFINITY;

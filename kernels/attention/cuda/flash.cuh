@@ -59,7 +59,8 @@ __device__ inline void compute_scores(const Problem& p, const Shared& s, int que
     for (int index = threadIdx.x; index < BLOCK_ROWS * BLOCK_COLS; index += THREADS) {
         const int row = index % BLOCK_ROWS, col = index / BLOCK_ROWS;
         float sum = 0;
-        for (int d = 0; d < p.head_dim; ++d) sum += s.queries[row * s.stride + d] * s.keys_or_values[col * s.stride + d];
+        for (int d = 0; d < p.head_dim; ++d)
+            sum += s.queries[row * s.stride + d] * s.keys_or_values[col * s.stride + d];
         const bool seen = key + col < p.seq_len && p.mask.sees(query + row, key + col);
         s.scores[row * SCORE_STRIDE + col] = seen ? sum * p.scale : -INFINITY;
     }
@@ -133,7 +134,8 @@ inline int plan(sb_call* call) {
     int limit;
     SB_CUDA(call, cudaDeviceGetAttribute(&limit, cudaDevAttrMaxSharedMemoryPerBlockOptin, call->devices[0]));
     if (shared_bytes(p) > size_t(limit))
-        return sb_unsupported(call, "%d x %d blocks at head_dim %d need %zu bytes of shared memory, and this GPU has %d",
+        return sb_unsupported(call,
+                              "%d x %d blocks at head_dim %d need %zu bytes of shared memory, and this GPU has %d",
                               BLOCK_ROWS, BLOCK_COLS, p.head_dim, shared_bytes(p), limit);
     return require_grid(call, query_tiling(p, BLOCK_ROWS).blocks());
 }

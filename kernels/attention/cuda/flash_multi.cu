@@ -32,7 +32,8 @@ struct Share {
 
     Share(const sb_call* call, const Problem& p, int index) {
         const Tiling tiling = query_tiling(p, BLOCK_ROWS);
-        const auto boundary = [&](int i) { return int((tiling.blocks() * i + call->device_count - 1) / call->device_count); };
+        const int gpus = call->device_count;
+        const auto boundary = [&](int i) { return int((tiling.blocks() * i + gpus - 1) / gpus); };
         first_tile = boundary(index), tiles = boundary(index + 1) - first_tile;
         const Tile first = tiling[first_tile], next = tiling[first_tile + tiles];
         const size_t row_bytes = p.head_dim * element_bytes(p);
@@ -50,8 +51,9 @@ struct OnDevice {
 };
 
 static int launch_tiles(const sb_call* call, const Problem& p, int first_tile, int tiles, cudaStream_t stream) {
+    const Tiling tiling = query_tiling(p, BLOCK_ROWS);
     return with_dtype(call, [&](auto element) {
-        flash::launch(flash::flash_attention<decltype(element)>, tiles, stream, p, query_tiling(p, BLOCK_ROWS), first_tile);
+        flash::launch(flash::flash_attention<decltype(element)>, tiles, stream, p, tiling, first_tile);
     });
 }
 

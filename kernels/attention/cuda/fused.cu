@@ -1,7 +1,8 @@
 // cuda/fused: one launch, and no N x N matrix.
 //
 // Memory falls from O(N^2) to O(N), and with 4 x 4 results a thread the products should beat the
-// tiled rungs. It needs many queries to fill the GPU, since a block takes 32 of them. fused.cuh has the block's work.
+// tiled and flash rungs. It needs many queries to fill the GPU, since a block takes 32 of them.
+// fused.cuh has the block's work.
 #include "fused.cuh"
 
 using namespace attention;

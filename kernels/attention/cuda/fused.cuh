@@ -58,12 +58,14 @@ __device__ void add_scores(Results& scores, const Problem& p, const Head<T>& hea
 
 // Adds the weighted values of `count` keys, for the output's columns from d on.
 template <class T>
-__device__ void add_values(Results& sums, const Problem& p, const Head<T>& head, int key, int count, int d, Shared& shared) {
+__device__ void add_values(Results& sums, const Problem& p, const Head<T>& head, int key, int count, int d,
+                           Shared& shared) {
     for (int first = 0; first < count; first += DEPTH) {
 #pragma unroll
         for (int i = 0; i < OWN; ++i)
             for (int j = 0; j < OWN; ++j)
-                shared.slab[own_row(i)][own_col(j)] = element_or_zero(p, head.v, key + first + own_row(i), d + own_col(j));
+                shared.slab[own_row(i)][own_col(j)] =
+                    element_or_zero(p, head.v, key + first + own_row(i), d + own_col(j));
         __syncthreads();
         multiply(sums, shared.weights, first, shared);
         __syncthreads();
@@ -93,7 +95,8 @@ __device__ void attend(const Problem& p, Tile tile, int first_key, int end_key, 
                 new_peak = fmaxf(new_peak, scores[i][j]);
             }
             new_peak = warp_reduce(new_peak, Max());
-            for (int j = 0; j < OWN; ++j) added += shared.weights[own_row(i)][own_col(j)] = expf(scores[i][j] - new_peak);
+            for (int j = 0; j < OWN; ++j)
+                added += shared.weights[own_row(i)][own_col(j)] = expf(scores[i][j] - new_peak);
             shrink[i] = expf(peak[i] - new_peak);
             total[i] = total[i] * shrink[i] + warp_reduce(added, Sum());
             peak[i] = new_peak;
