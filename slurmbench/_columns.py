@@ -97,6 +97,7 @@ FLAGS = {
     "few_samples": "under six samples, so there is no interval",
     "throttled": "the GPU slowed its clock while this was timed",
     "shared_gpu": "another process was using the GPU",
+    "busy_cpu": "the threads had to wait for cores while this was timed",
     "synchronises": "the variant waits for the GPU inside the call, so host gaps count",
     "cross_device": "the baseline was measured on another device",
     "cross_problem": "the baseline solves another problem (dtype or mask, say)",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import platform
 import re
@@ -29,6 +30,15 @@ def granted_cores() -> int:
     """A site without CPU binding shows a job every core of the node, so SLURM's figure counts too."""
     visible = len(os.sched_getaffinity(0))
     return min(visible, int(os.environ.get("SLURM_CPUS_PER_TASK") or visible))
+
+
+def seconds_waited() -> float:
+    """How long this process's threads have been ready to run with no core free; 0 if Linux does not say."""
+    total = 0
+    for task in Path("/proc/self/task").iterdir():
+        with contextlib.suppress(OSError):  # the thread may have ended
+            total += int((task / "schedstat").read_text().split()[1])
+    return total / 1e9
 
 
 def granted_memory() -> int:

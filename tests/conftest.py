@@ -12,6 +12,12 @@ def build_cache(tmp_path_factory):
     os.environ.setdefault("SLURMBENCH_CACHE", str(shared / "cache"))
 
 
+@pytest.fixture(autouse=True)
+def own_device_lock(tmp_path_factory, monkeypatch):
+    """Local runs take turns on a lock in TMPDIR; tests need not wait for each other."""
+    monkeypatch.setenv("TMPDIR", str(tmp_path_factory.mktemp("tmp")))
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not has_gpu():
         pytest.skip("needs a CUDA GPU")

@@ -88,4 +88,4 @@ def flex(point: Point, device: torch.device) -> Attention:
     # Each shape is compiled anew. Past its limit of eight, dynamo would fall back to eager mode unasked.
     torch._dynamo.config.cache_size_limit = torch._dynamo.config.accumulated_cache_size_limit = 2**20
     compiled = torch.compile(flex_attention, dynamic=False, fullgraph=True)
-    return lambda q, k, v: compiled(q, k, v, block_mask=blocks)  # type: ignore[return-value]
+    return lambda q, k, v: compiled(q, k, v, block_mask=blocks)

@@ -164,7 +164,7 @@ class Machine:
         """The rates that a large copy and large library products reach here."""
 
         def seconds(work: Callable[[], object]) -> float:
-            samples = self.timer(device).take(work, lambda: None, 4)  # type: ignore[arg-type]
+            samples = self.timer(device).take(work, lambda: None, 4)
             return statistics.median(sample.seconds for sample in samples[1:])
 
         def product_rate(dtype: str, size: int) -> float:

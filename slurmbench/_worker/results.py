@@ -28,7 +28,7 @@ _OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|bad_alloc|ALLO
 
 
 def finished(trial: Trial) -> Record:
-    setting, samples = trial.setting, trial.samples
+    setting, samples = trial.setting, sampling.usable(trial.samples)
     seconds, timer = [sample.seconds for sample in samples], trial.timer.name
     if timer == "events":
         waited = statistics.median(sample.wall - sample.host for sample in samples)
@@ -56,6 +56,7 @@ def finished(trial: Trial) -> Record:
         return record | {"status": "implausible", "detail": reason}
 
     times, flags = sampling.summary(seconds)
+    flags += ["busy_cpu"] * (2 * sum(sample.starved for sample in samples) >= len(samples))
     flags += ["synchronises"] * trial.synchronises
     flags += ["throttled"] * any(reading.throttled for reading in trial.readings)
     flags += ["shared_gpu"] * any(reading.shared for reading in trial.readings)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from slurmbench._config.schema import Measure
 from slurmbench._stats import median_interval
 from slurmbench._worker.protocol import Record
+from slurmbench._worker.timers import Sample
 
 ROUND_SECONDS = 0.01
 ROUND_SAMPLES = 20
@@ -23,7 +24,7 @@ def round_size(wall: float) -> int:
     return max(1, min(ROUND_SAMPLES, int(ROUND_SECONDS / wall)))
 
 
-def is_enough(samples: Sequence[float], rounds: int, spent: float, wall: float, measure: Measure) -> bool:
+def is_enough(samples: Sequence[Sample], rounds: int, spent: float, wall: float, measure: Measure) -> bool:
     """`wall` is what the next sample would cost. A precision of 0 asks for the whole of max_time."""
     if not samples:
         return False
@@ -32,10 +33,17 @@ def is_enough(samples: Sequence[float], rounds: int, spent: float, wall: float, 
     )
     if spent + wall > budget or len(samples) >= MAX_SAMPLES:
         return True
-    interval = median_interval(samples)
-    if interval is None or len(samples) < MIN_SAMPLES or rounds < MIN_ROUNDS or not measure.precision:
+    calm = [sample.seconds for sample in samples if not sample.starved]
+    interval = median_interval(calm)
+    if interval is None or len(calm) < MIN_SAMPLES or rounds < MIN_ROUNDS or not measure.precision:
         return False
-    return (interval[1] - interval[0]) / 2 <= measure.precision * statistics.median(samples)
+    return (interval[1] - interval[0]) / 2 <= measure.precision * statistics.median(calm)
+
+
+def usable(samples: Sequence[Sample]) -> Sequence[Sample]:
+    """Those taken while the cores were free, if they are enough for an interval."""
+    calm = [sample for sample in samples if not sample.starved]
+    return calm if median_interval([sample.seconds for sample in calm]) else samples
 
 
 def summary(seconds: Sequence[float]) -> tuple[Record, list[str]]:

@@ -7,14 +7,16 @@ import gc
 import itertools
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 
+from slurmbench._host import seconds_waited
 from slurmbench._worker import driver
 from slurmbench._worker.cupti import MEMORY, Activity, Refused, Tracer
 
-Action = Callable[[], None]
+Action = Callable[[], object]
+STARVED_SHARE = 0.2
 
 
 @dataclass
@@ -23,6 +25,7 @@ class Sample:
     wall: float  # until the work was done
     host: float = 0  # until the call returned
     expired: bool = False  # the gate gave up waiting for the call to return
+    starved: bool = False  # the threads waited for cores
     launches: list[Activity] = field(default_factory=list)
     allocated: int = 0  # the most that the call held from the driver
 
@@ -46,8 +49,11 @@ class HostTimer:
 
         On a GPU, `gate` is how many seconds the work may be held back while the host queues it.
         """
+        waited, start = seconds_waited(), time.perf_counter()
         with _no_collections():
-            return [self.once(call, before) for _ in range(count)]
+            samples = [self.once(call, before) for _ in range(count)]
+        starved = seconds_waited() - waited > STARVED_SHARE * (time.perf_counter() - start)
+        return [replace(sample, starved=starved) for sample in samples]
 
     def once(self, call: Action, before: Action) -> Sample:
         """What a caller waits, with nothing of ours in the way."""
@@ -128,7 +134,7 @@ class CuptiTimer(EventTimer):
     def __init__(self, cold: bool) -> None:
         super().__init__(cold)
         self.tracer = Tracer()
-        if len(self.take(self.flush.new_empty(1).zero_, lambda: None, 1)[0].launches) != 1:  # type: ignore[arg-type]
+        if len(self.take(self.flush.new_empty(1).zero_, lambda: None, 1)[0].launches) != 1:
             raise Refused("it recorded no launch")
 
     def take(

@@ -152,9 +152,8 @@ class Trial:
     @property
     def wants_more(self) -> bool:
         # The last check of a slow call is a sample too: it has its place in the budget.
-        seconds = [sample.seconds for sample in self.samples] + ([self.wall] if self.slow else [])
         spent = self.spent + self.slow * self.wall
-        return not sampling.is_enough(seconds, self.rounds, spent, self.wall, self.measure)
+        return not sampling.is_enough(self.samples, self.rounds, spent, self.wall, self.measure)
 
     def round(self) -> None:
         started, count = time.perf_counter(), sampling.round_size(self.wall)
@@ -195,22 +194,17 @@ class Trial:
         except Wrong:
             self._refuse_stale()
             raise
-        if self.slow:
-            self._keep([last])
-            self.samples = self.samples or self._again(draw)
-            if self.first.seconds <= FIRST_CALL_AGREES * self.median:
-                self.samples.insert(0, self.first)
         if self.subject.checkable and self._much_slower(last.seconds, self.median):
             self._refuse_memory()
+        if self.slow:
+            self._keep([last])
+            if self.first.seconds <= FIRST_CALL_AGREES * self.median:
+                self.samples.insert(0, self.first)
         self.subject.reset()
-
-    def _again(self, draw: Draw) -> list[Sample]:
-        with self._given(draw):
-            return self._take()
 
     @property
     def median(self) -> float:
-        return statistics.median(sample.seconds for sample in self.samples)
+        return statistics.median(sample.seconds for sample in sampling.usable(self.samples))
 
     def _refuse_stale(self) -> None:
         try:

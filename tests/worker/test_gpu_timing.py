@@ -51,7 +51,7 @@ def test_a_slow_kernel_is_called_only_a_few_times(tmp_path):
     (row,) = measure(
         tmp_path, SPIN, "grid.microseconds=400000", "measure.max_time=1", "variants.spin.params.mode=plain"
     )
-    assert row["samples_ms"] == pytest.approx([400, 400], rel=0.01)
+    assert row["samples_ms"] == pytest.approx([400] * 3, rel=0.01)
     assert "few_samples" in row["flags"] and "time_low_ms" not in row
 
 

@@ -106,7 +106,8 @@ def test_no_process_outlives_the_supervisor(tmp_path):
     daemon = f"""
         import subprocess
         def forward(q, k, v):
-            open({str(tmp_path / "pid")!r}, "w").write(str(subprocess.Popen(["sleep", "60"], start_new_session=True).pid))
+            process = subprocess.Popen(["sleep", "60"], start_new_session=True)
+            open({str(tmp_path / "pid")!r}, "w").write(str(process.pid))
             return v
     """
     write(tmp_path, "daemon.py", daemon)
@@ -121,6 +122,6 @@ def test_without_a_gpu(tmp_path, monkeypatch):
     config = {"grid": SMALL, "variants": {"naive": {"kernel": "cuda/naive"}}}
     (row,) = measure(tmp_path, config)
     assert (row["status"], row["detail"]) == ("skipped", "needs a CUDA GPU, and this job has none")
-    with Supervisor(frozen(tmp_path, config), gpu_required=True) as supervisor:
-        with pytest.raises(SlurmbenchError, match="this job needs a GPU"):
-            supervisor.start()
+    supervisor = Supervisor(frozen(tmp_path, config), gpu_required=True)
+    with supervisor, pytest.raises(SlurmbenchError, match="this job needs a GPU"):
+        supervisor.start()

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.utils.dlpack import from_dlpack
 
 from slurmbench._build.cache import BuildError
 from slurmbench._build.extension import declared_module
@@ -134,7 +135,7 @@ class Python(Subject):
             lazy = isinstance(value, torch.Tensor) and type(value) not in (torch.Tensor, torch.nn.Parameter)
             if lazy or not hasattr(value, "__dlpack__"):
                 raise Wrong(f"returned {type(value).__name__}, not a plain tensor or array")
-            tensor = value.detach() if isinstance(value, torch.Tensor) else torch.from_dlpack(value)
+            tensor = value.detach() if isinstance(value, torch.Tensor) else from_dlpack(value)
             if tensor.device.type != self.setting.device.torch.type:
                 raise Wrong(
                     f"returned a tensor on {tensor.device.type} for inputs on {self.setting.device.torch}; "
