@@ -1,6 +1,17 @@
-"""Benchmark GPU kernels on SLURM clusters."""
+"""Benchmark GPU kernels on SLURM clusters. The names here are the whole Python API."""
 
+from slurmbench._api import collect, compare, load, report, submit
 from slurmbench._errors import InputError, SlurmbenchError, Unsupported
 from slurmbench._version import __version__
 
-__all__ = ["InputError", "SlurmbenchError", "Unsupported", "__version__"]
+__all__ = [
+    "InputError",
+    "SlurmbenchError",
+    "Unsupported",
+    "__version__",
+    "collect",
+    "compare",
+    "load",
+    "report",
+    "submit",
+]

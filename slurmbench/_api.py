@@ -1,0 +1,69 @@
+"""The commands as functions, for notebooks. They import their stages late, which keeps the CLI quick."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import pandas
+
+
+def submit(
+    config: str | Path,
+    *,
+    settings: Sequence[str] = (),
+    only: Sequence[str] = (),
+    site: str | Path | None = None,
+    local: bool = False,
+) -> str:
+    """Queues a sweep and returns the run's name. Without SLURM it runs on this machine.
+
+    `settings` are as for --set: ["slurm.time=30"].
+    """
+    from slurmbench._cluster.launch import slurm_available
+    from slurmbench._submit import make_requests, queue
+
+    requests = make_requests(
+        Path(config),
+        settings=[settings] if isinstance(settings, str) else settings,
+        only=[only] if isinstance(only, str) else only,
+        sites=[Path(site)] if site else [],
+        local=local or not slurm_available(),
+    )
+    ((run, _),) = queue(requests)
+    return run.name
+
+
+def collect(run: str | Path | None = None, *, wait: bool = False) -> Path:
+    """Writes the parquet files from what has finished, and returns the results folder."""
+    from slurmbench import _collect
+    from slurmbench._run import find_run
+
+    return _collect.collect(find_run(run), wait=wait).folder
+
+
+def load(run: str | Path | None = None) -> pandas.DataFrame:
+    """A row for every case, as in results.parquet."""
+    import pandas
+
+    from slurmbench._analysis.load import load_results
+
+    return pandas.read_parquet(load_results(run).folder / "results.parquet")
+
+
+def report(*runs: str | Path, formats: Sequence[str] = ("png",)) -> Path:
+    """Writes the report of one run, or of several side by side, and returns its index.html."""
+    from slurmbench._report import write_report
+
+    return write_report(runs or [None], formats=formats)
+
+
+def compare(
+    old: str | Path, new: str | Path, *, threshold: float = 0.05, relative: bool = False
+) -> pandas.DataFrame:
+    """A verdict for each case, with the ratio of the times and its interval."""
+    from slurmbench._analysis.compare import compare_runs
+
+    return compare_runs(old, new, threshold=threshold, relative=relative)
