@@ -2,14 +2,38 @@
 
 from __future__ import annotations
 
+import signal
 import sys
 
-from slurmbench._cli import jobs, project, reports, sweeps  # noqa: F401  (each adds its commands)
-from slurmbench._cli.app import app
 from slurmbench._errors import SlurmbenchError
+
+INTERRUPTED = 130
 
 
 def main() -> None:
+    pressed = []
+
+    def interrupt(*_: object) -> None:
+        pressed.append(True)
+        raise KeyboardInterrupt
+
+    if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:
+        signal.signal(signal.SIGINT, interrupt)
+    try:
+        _run()
+    except BaseException:
+        # Libraries turn a KeyboardInterrupt into errors of their own, above all while they are imported.
+        if not pressed:
+            raise
+        sys.exit(INTERRUPTED)
+    finally:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # nothing is left to clean up
+
+
+def _run() -> None:
+    from slurmbench._cli import jobs, project, reports, sweeps  # noqa: F401  (each adds its commands)
+    from slurmbench._cli.app import app
+
     try:
         app(prog_name="slurmbench")
     except SlurmbenchError as error:
