@@ -1,1 +1,98 @@
-"""Commands."""
+"""The commands `report` and `compare`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from slurmbench._cli.app import JsonOption, app
+from slurmbench._errors import InputError, SlurmbenchError
+
+REGRESSION_STATUS = 3
+
+
+@app.command()
+def report(
+    runs: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[RUN]...", help="Runs, bare names or results folders; by default the last run."
+        ),
+    ] = None,
+    formats: Annotated[
+        list[str] | None,
+        typer.Option("--format", metavar="svg|pdf", help="Write the figures in this format too."),
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write here, not in the run's results folder.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Write a run's HTML report, figures and tables, and print the main table."""
+    wanted = [name.strip() for given in formats or [] for name in given.split(",")]
+    show_report(runs or [None], formats=wanted, output=output, as_json=as_json)
+
+
+def show_report(
+    runs: Sequence[str | Path | None],
+    *,
+    formats: Sequence[str] = (),
+    output: Path | None = None,
+    as_json: bool = False,
+) -> None:
+    from slurmbench._report import printing
+    from slurmbench._report.build import build
+
+    written = build(runs, formats, output)
+    if as_json:
+        print(printing.report_json(written))
+    else:
+        printing.print_report(written)
+
+
+def _share(text: str) -> float:
+    try:
+        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        raise InputError(f"--threshold '{text}' is not a number", "Write 5% or 0.05.") from None
+    # A gate that read a bare 5 as 500% would pass every regression.
+    if share >= 1 and not text.endswith("%"):
+        raise InputError(f"--threshold {text} is ambiguous", "Write a percentage with its sign, such as 5%.")
+    return share
+
+
+@app.command()
+def compare(
+    old: Annotated[str, typer.Argument(metavar="OLD", help="A run, a bare name or a results folder.")],
+    new: Annotated[str, typer.Argument(metavar="NEW", help="Likewise.")],
+    threshold: Annotated[
+        str, typer.Option(metavar="SHARE", help="The least change that counts, as 5% or 0.05.")
+    ] = "5%",
+    relative: Annotated[
+        bool, typer.Option("--relative", help="Judge each variant against its own run's baseline.")
+    ] = False,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown for a pull request.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Give a verdict for each case of two runs. Exits with 3 on a regression."""
+    from slurmbench._analysis.compare import compare_runs
+    from slurmbench._analysis.load import load_results
+    from slurmbench._report.verdicts import Verdicts
+
+    if markdown and as_json:
+        raise InputError("give --markdown or --json, not both")
+    share = _share(threshold)
+    before, after = load_results(old), load_results(new)
+    table = compare_runs(before, after, threshold=share, relative=relative)
+    verdicts = Verdicts(before.folder.name, after.folder.name, share, relative, table)
+    if as_json or markdown:
+        print(verdicts.json() if as_json else verdicts.markdown())
+    else:
+        verdicts.print()
+    if table["regression"].any():
+        raise typer.Exit(REGRESSION_STATUS)
+    if (table["verdict"] == "pending").any():
+        raise SlurmbenchError(f"{after.folder.name} has not finished", "Wait with: slurmbench collect --wait")

@@ -1,0 +1,1 @@
+"""What the results mean. Apart from `load`, these are pure functions of DataFrames."""

@@ -1,0 +1,71 @@
+"""Sentences on what bounds each kernel, at the run's largest point."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from slurmbench._analysis import bounds, ranking, words
+from slurmbench._analysis.findings.speed import Finding
+from slurmbench._analysis.parts import Part
+
+# For each bound: the words for it, the column that shows it, and what that column is.
+_EVIDENCE = {
+    "compute": ("Compute", "compute_share", "of the measured peak"),
+    "memory bandwidth": ("Memory bandwidth", "memory_share", "of the measured bandwidth"),
+    "launch": ("The cost of launching", "", f"under {bounds.LAUNCH_BOUND_MS * 1e3:.0f} µs a launch"),
+    "idle SMs": ("Too few blocks", "sm_efficiency", "SM efficiency"),
+    "low occupancy": ("Low occupancy", "achieved_occupancy", "achieved"),
+    **{name: (name.capitalize(), "stall_share", "of warp cycles stalled") for name in bounds.STALLS.values()},
+}
+
+
+def findings(part: Part) -> Iterator[Finding]:
+    best = bounds.with_bounds(ranking.fastest_settings(part.cases))
+    if best.empty:
+        return
+    largest = best[best["point"] == ranking.largest_point(part.cases)].sort_values("value", kind="stable")
+    profiled = largest["profiler"] != ""
+    for bound, (title, column, meaning) in _EVIDENCE.items():
+        rows = largest[largest["bound"] == bound]
+        if bound == "compute":
+            busy = rows[~(rows["compute_share"] >= bounds.SATURATED)]
+            rows = rows.drop(busy.index)
+            if not busy.empty:
+                yield "why", "counters", f"The tensor pipe: {_shares(busy, 'tensor_utilization', 'busy')}."
+        if not rows.empty:
+            evidence = "roofline" if column in ("compute_share", "memory_share") else "counters"
+            shown = _shares(rows, column, meaning) if column else f"{words.names(rows['label'])}, {meaning}"
+            yield "why", evidence, f"{title}: {shown}."
+    unexplained = largest[(largest["bound"] == "") & largest["compute_share"].notna()]
+    for has_counters, rows in unexplained.groupby(profiled[unexplained.index]):
+        title = (
+            "No single cause stands out"
+            if has_counters
+            else "Below the ceilings, with no counters to say why"
+        )
+        yield "why", "roofline", f"{title}: {_shares(rows, 'compute_share', 'of the measured peak')}."
+
+    launch_bound = best[(best["bound"] == "launch") & ~best.index.isin(largest.index)]
+    if not launch_bound.empty:
+        points = words.count(launch_bound["point"].nunique(), "smaller point")
+        yield (
+            "why",
+            "cases",
+            f"At {points}, the cost of launching bounds {words.names(launch_bound['series'])}.",
+        )
+    on_gpu = best[best["on_gpu"]]
+    for detail in list(dict.fromkeys(on_gpu.loc[on_gpu["profile_detail"] != "", "profile_detail"]))[:1]:
+        yield "why", "cases", f"Counters are missing: {detail}"
+    if not on_gpu.empty and part.results.manifest.get("profile", {}).get("tool") == "none":
+        yield "why", "provenance", "Counters were not read; add profile: {tool: auto} to the config."
+
+
+def _shares(rows: pd.DataFrame, column: str, meaning: str) -> str:
+    """'a (81% of the peak), b (64%) and c (52%)'"""
+    rows = rows.sort_values(column, ascending=False, kind="stable")
+    return words.listing(
+        f"{words.name(label)} ({words.percent(share)}{'' if index else ' ' + meaning})"
+        for index, (label, share) in enumerate(zip(rows["label"], rows[column], strict=True))
+    )

@@ -1,0 +1,67 @@
+"""Sentences on how time grows, and on where one variant passes another."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from slurmbench._analysis import axes, ranking, trends, words
+from slurmbench._analysis.findings.speed import Finding
+from slurmbench._analysis.parts import Part
+
+MOST_CROSSINGS = 4  # along one axis
+MOST_SERIES = 40  # that are paired up in search of crossings: the fastest
+
+
+def findings(part: Part) -> Iterator[Finding]:
+    ok = part.cases[part.cases["ok"]]
+    for dimension in axes.dimensions(part.points):
+        line = trends.main_line(ranking.fastest_settings(ok), dimension)
+        if line.empty or not dimension.has_order:
+            continue
+        yield from _growth(line, dimension)
+        for text in _crossings(line, dimension):
+            yield "scaling", f"latency-{dimension.title}", f"{text}."
+        totals = trends.main_line(ranking.fastest_settings(ok, "total_ms"), dimension)
+        if totals["on_gpu"].any():
+            for text in _crossings(totals, dimension):
+                yield "scaling", f"total-{dimension.title}", f"With allocation and copies, {text}."
+
+
+def _facet(line: pd.DataFrame) -> str:
+    facet = line["facet"].iloc[0]
+    return f" (at {facet})" if facet else ""
+
+
+def _growth(line: pd.DataFrame, dimension: axes.Dimension) -> Iterator[Finding]:
+    growth = trends.growth(line, "x" if dimension.numeric else "flop_count").sort_values("exponent")
+    if growth.empty:
+        return
+    first, last = (dimension.text(growth[end].iloc[0]) for end in ("first", "last"))
+    groups = growth.groupby(growth["exponent"].round(1) + 0.0)["series"]  # adding 0 turns -0.0 into 0.0
+    powers = "; ".join(f"{exponent:.1f} for {words.names(series, 4)}" for exponent, series in groups)
+    size = dimension.title if dimension.numeric else "the FLOP count"
+    span = f"From {dimension.title} = {first} to {last}{_facet(line)}"
+    yield "scaling", f"latency-{dimension.title}", f"{span}, time goes as {size} to the power {powers}."
+
+
+def _crossings(line: pd.DataFrame, dimension: axes.Dimension) -> Iterator[str]:
+    front = line.groupby("series")["value"].max().nsmallest(MOST_SERIES).index
+    found = trends.crossings(line[line["series"].isin(front)], dimension.numeric)
+    seen = found[~found["extrapolated"]].groupby(["winner", "before", "after", "cross_problem"], sort=False)
+    sentences = [
+        f"{words.name(winner)} overtakes {words.names(rows['loser'], 4)}{_other_problem(crossed)} between "
+        f"{dimension.title} = {dimension.text(before)} and {dimension.text(after)}{_facet(line)}"
+        for (winner, before, after, crossed), rows in seen
+    ]
+    sentences += [
+        f"Extrapolated, not measured: {words.name(row.winner)} would overtake {words.name(row.loser)}"
+        f"{_other_problem(row.cross_problem)} near {dimension.title} = {float(f'{row.x:.2g}'):.10g}{_facet(line)}"
+        for row in found[found["extrapolated"]].itertuples()
+    ]
+    yield from sentences[:MOST_CROSSINGS]
+
+
+def _other_problem(crossed: bool) -> str:
+    return " (on another problem)" if crossed else ""

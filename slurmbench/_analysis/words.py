@@ -1,0 +1,91 @@
+"""Numbers and names as they appear in sentences, labels and tables."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+TIMES = "\N{MULTIPLICATION SIGN}"
+# These bracket a name in a sentence, for the page and the terminal to set in bold. `clean`
+# removes them from whatever users wrote.
+NAME_START, NAME_END = "\x02", "\x03"
+_CONTROL = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def clean(text: object) -> str:
+    """Text without colour codes and control characters; empty for a null."""
+    return _CONTROL.sub("", text) if isinstance(text, str) else ""
+
+
+def name(text: str) -> str:
+    return f"{NAME_START}{text}{NAME_END}"
+
+
+def plain(sentence: str) -> str:
+    return sentence.replace(NAME_START, "").replace(NAME_END, "")
+
+
+def number(value: float, digits: int = 3) -> str:
+    """`digits` significant digits, with an exponent only far from 1."""
+    if value == 0 or not math.isfinite(value):
+        return f"{value:g}"
+    scientific = f"{value:.{digits - 1}e}"
+    mantissa, _, power = scientific.partition("e")
+    exponent = int(power)
+    if not -digits <= exponent < 9:
+        return f"{mantissa}e{exponent}"
+    return f"{value:.{max(0, digits - 1 - exponent)}f}"
+
+
+def error(value: float) -> str:
+    return re.sub(r"e\+?(-?)0*(?=\d)", r"e\1", f"{value:.1e}") if value else "0"
+
+
+def duration(ms: float) -> str:
+    if ms >= 999.5:
+        return f"{number(ms / 1e3)} s"
+    return f"{number(ms)} ms" if ms >= 0.9995 else f"{number(ms * 1e3)} µs"
+
+
+def factor(ratio: float) -> str:
+    return f"{number(ratio)}{TIMES}"
+
+
+def relative(speedup: float) -> str:
+    """Reads before "than"."""
+    return f"{factor(speedup)} faster" if speedup >= 1 else f"{factor(1 / speedup)} slower"
+
+
+def percent(share: float) -> str:
+    return f"{share:.1%}" if 0 < share < 0.0995 else f"{share:.0%}"
+
+
+def count(how_many: int, noun: str) -> str:
+    return f"{how_many:,} {noun}{'' if how_many == 1 else 's'}"
+
+
+def listing(items: Iterable[str], most: int = 6) -> str:
+    """'a, b and c', or the first few and how many more."""
+    shown = list(items)
+    if len(shown) > most:
+        shown = [*shown[: most - 1], f"{len(shown) - most + 1:,} more"]
+    return shown[0] if len(shown) == 1 else f"{', '.join(shown[:-1])} and {shown[-1]}"
+
+
+def names(items: Iterable[str], most: int = 6) -> str:
+    return listing(map(name, dict.fromkeys(items)), most)
+
+
+def value_text(value: Any) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "unset" if value is None else clean(str(value))
+
+
+def assignments(values: Mapping[str, Any]) -> str:
+    """'tile=16, pad=1', leaving out what is unset."""
+    return ", ".join(
+        f"{clean(key)}={value_text(value)}" for key, value in values.items() if value is not None
+    )

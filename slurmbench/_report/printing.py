@@ -1,0 +1,54 @@
+"""What `slurmbench report` prints."""
+
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING
+
+from rich.text import Text
+
+from slurmbench._analysis import words
+from slurmbench._report import terminal
+
+if TYPE_CHECKING:
+    from slurmbench._report.build import Report, Section
+    from slurmbench._report.table import Table
+
+PRINTED_TOPICS = ("matched", "fastest", "margin", "right", "params", "warning")
+MOST_SENTENCES = 6  # on one topic
+
+
+def print_report(report: Report) -> None:
+    out = terminal.console()
+    for section in report.sections:
+        if part := section.part:
+            out.print(Text(f"{part.name} on {part.devices}\n" if part.devices else f"{part.name}\n", "bold"))
+        if table := _main_table(section):
+            terminal.print_table(out, table)
+            if any(column.marks for column in table.columns):
+                out.print(Text("* fastest on its problem, = tied, ? not checked\n", "dim"))
+        for topic in PRINTED_TOPICS:
+            texts = section.findings.loc[section.findings["topic"] == topic, "text"]
+            for text in texts[:MOST_SENTENCES]:
+                out.print(terminal.sentence(f"Warning: {text}" if topic == "warning" else text))
+            if len(texts) > MOST_SENTENCES:
+                out.print(f"... and {len(texts) - MOST_SENTENCES} more in the report.")
+        out.print()
+    out.print(Text(f"Report: {report.page}"), soft_wrap=True)
+
+
+def _main_table(section: Section) -> Table | None:
+    """The time at each point if that fits a screen or two, else the summary."""
+    named = {table.name: table for table in section.tables}
+    if "time" in named and named["time"].length <= terminal.MOST_ROWS:
+        return named["time"]
+    return named.get("summary") or named.get("matched")
+
+
+def report_json(report: Report) -> str:
+    findings = [
+        {"part": section.part.name if section.part else None, "topic": topic, "text": words.plain(text)}
+        for section in report.sections
+        for topic, text in zip(section.findings["topic"], section.findings["text"], strict=True)
+    ]
+    return json.dumps({"report": str(report.page), "findings": findings}, indent=2)

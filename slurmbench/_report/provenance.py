@@ -1,0 +1,73 @@
+"""Where a run's numbers came from, and how they were measured."""
+
+from __future__ import annotations
+
+import shlex
+
+from slurmbench._analysis import words
+from slurmbench._analysis.parts import Part
+
+GIB = 2**30
+_TIMERS = {
+    "cupti": "on the GPU, from the start of a call's first activity to the end of its last, over all streams",
+    "events": "on the GPU, between CUDA events queued behind a blocking kernel",
+    "host": "by the host's clock around the call",
+    "process": "as the life of the whole program",
+    "printed": "as the program printed it",
+}
+
+
+def facts(part: Part) -> list[tuple[str, list[str]]]:
+    manifest, cases = part.results.manifest, part.cases
+    jobs = [job for job in manifest.get("jobs", []) if str(job["job_id"]) in set(cases["job_id"])]
+    gpus, cpus = ([job[key] for job in jobs if job.get(key)] for key in ("gpu", "cpu"))
+    versions = [job.get("versions") or {} for job in jobs]
+    ceilings = [record for job in jobs for record in job.get("ceilings") or []]
+    rows = {
+        "Run": [manifest.get("run"), manifest.get("created")],
+        "Command": [shlex.join(["slurmbench", "run", *manifest.get("arguments", [])])],
+        "Workload": [manifest["workload"].get("name"), words.assignments(part.fixed)],
+        "GPU": [
+            f"{gpu['name']}, sm_{gpu['arch']}, {gpu['sm_count']} SMs, {gpu['memory_bytes'] / GIB:.0f} GiB"
+            for gpu in gpus
+        ],
+        "CPU": [f"{cpu['name']}, {words.count(cpu['cores'], 'core')}" for cpu in cpus],
+        "Measured ceilings": [
+            f"{record['device']}: {words.number(record['bytes_per_s'] / 1e9)} GB/s"
+            + "".join(
+                f", {words.number(rate / 1e12)} TFLOP/s in {dtype}"
+                for dtype, rate in record["flops_per_s"].items()
+            )
+            for record in ceilings
+        ],
+        "Versions": [
+            ", ".join(f"{tool} {found}" for tool, found in each.items() if found) for each in versions
+        ],
+        "Commit": [manifest.get("git_commit")],
+        "Site": [manifest.get("site")],
+        "Jobs": [words.listing((f"{job['job_id']} on {job['host']}" for job in jobs), 12) if jobs else ""],
+        "Method": _method(part),
+    }
+    shown = {
+        title: list(dict.fromkeys(filter(None, map(words.clean, lines)))) for title, lines in rows.items()
+    }
+    return [(title, lines) for title, lines in shown.items() if lines]
+
+
+def _method(part: Part) -> list[str]:
+    measure, cases = part.results.manifest.get("measure", {}), part.cases
+    timers = dict.fromkeys(cases.loc[cases["timed"], "timer"])
+    lines = [f"Timer {timer}: {_TIMERS[timer]}." for timer in timers if timer in _TIMERS]
+    if measure and timers:
+        lines.append(
+            "A time is the median sample, with a 95% interval from order statistics. Sampling stopped once the "
+            f"interval was within {measure['precision']:.1%} of the median, or after {measure['max_time']:g} s."
+            + (f" The GPU's L2 cache was {measure['cache']}." if cases["on_gpu"].any() else "")
+        )
+    lines.append(
+        "Errors are L2 norms relative to a float64 reference: rel_error for the variant's own problem, "
+        "approx_error for the grid's. Two times tie when their intervals overlap or they are within 1%."
+    )
+    if profilers := [name for name in dict.fromkeys(cases["profiler"]) if name]:
+        lines.append(f"Counters come from {words.listing(profilers)}, in a pass apart from the timing.")
+    return lines

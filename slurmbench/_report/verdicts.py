@@ -1,0 +1,107 @@
+"""What `slurmbench compare` prints."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+
+import pandas as pd
+from rich.text import Text
+
+from slurmbench._analysis import words
+from slurmbench._analysis.compare import COLUMNS, VERDICTS
+from slurmbench._report import exports, terminal
+from slurmbench._report.table import Column, Table, filled
+
+NOTABLE = ("broken", "slower", "faster", "fixed")
+# Keeps the Markdown within the 65,536 characters of a comment on GitHub.
+MOST_ROWS, LONGEST_DETAIL = 100, 120
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    old: str
+    new: str
+    threshold: float
+    relative: bool
+    cases: pd.DataFrame
+
+    def json(self) -> str:
+        cases = json.loads(self.cases[COLUMNS].to_json(orient="records", double_precision=15))
+        for case in cases:
+            case.update({key: json.loads(case[key] or "{}") for key in ("params", "override", "point")})
+        settings = {"old": self.old, "new": self.new, "threshold": self.threshold, "relative": self.relative}
+        outcome = {"regressions": self._regressions, "warnings": self.cases.attrs["warnings"], "cases": cases}
+        return json.dumps(settings | outcome, indent=2)
+
+    def print(self) -> None:
+        out = terminal.console()
+        table = self._table(self._sorted())
+        terminal.print_table(out, table, max(MOST_ROWS, self._regressions))
+        for warning in self.cases.attrs["warnings"]:
+            out.print(Text(f"Warning: {warning}", "yellow"))
+        out.print(Text(self._headline, "bold red" if self._regressions else "bold green"), Text(self._counts))
+
+    def markdown(self) -> str:
+        escape, rows = exports.markdown_text, self._sorted()
+        blocks = [f"### {self._headline}", escape(f"{self._title}: {self._counts}")]
+        blocks += [f"> **Warning:** {escape(warning)}" for warning in self.cases.attrs["warnings"]]
+        notable = rows["verdict"].isin(NOTABLE)
+        if notable.any():
+            blocks.append(self._markdown_table(rows[notable]))
+        if not notable.all():
+            others = rows[~notable]
+            blocks.append(f"<details><summary>{words.count(len(others), 'other case')}</summary>")
+            blocks += [self._markdown_table(others), "</details>"]
+        return "\n\n".join(blocks)
+
+    @property
+    def _regressions(self) -> int:
+        return int(self.cases["regression"].sum())
+
+    @property
+    def _headline(self) -> str:
+        return f"{words.count(self._regressions, 'regression')}." if self._regressions else "No regression."
+
+    @property
+    def _title(self) -> str:
+        how = ", relative to the baseline" if self.relative else ""
+        return words.clean(f"{self.new} against {self.old}{how}")
+
+    @property
+    def _counts(self) -> str:
+        counts = self.cases["verdict"].value_counts()
+        found = ", ".join(f"{counts[verdict]:,} {verdict}" for verdict in VERDICTS if verdict in counts)
+        return f"{found}; threshold {self.threshold * 100:g}%."
+
+    def _sorted(self) -> pd.DataFrame:
+        """The worst news first, and within a verdict the largest change."""
+        ratio = self.cases["ratio"]
+        keys = self.cases.assign(
+            order=self.cases["verdict"].map(VERDICTS.index), size=ratio.where(ratio > 1, 1 / ratio)
+        )
+        return keys.sort_values(["order", "size"], ascending=[True, False], kind="stable")
+
+    def _markdown_table(self, rows: pd.DataFrame) -> str:
+        more = f"\n... and {words.count(len(rows) - MOST_ROWS, 'more row')}." if len(rows) > MOST_ROWS else ""
+        return (exports.markdown_rows(self._table(rows[:MOST_ROWS])) + more).rstrip()
+
+    def _table(self, rows: pd.DataFrame) -> Table:
+        bad = {index: "failed" for index, regression in enumerate(rows["regression"]) if regression}
+        intervals = [
+            f"{low:.3f} to {high:.3f}" if low > 0 else ""
+            for low, high in zip(rows["ratio_low"], rows["ratio_high"], strict=True)
+        ]
+        details = [
+            text if len(text) <= LONGEST_DETAIL else text[:LONGEST_DETAIL] + "..." for text in rows["detail"]
+        ]
+        keys = filled([Column("variant", rows["label"].tolist()), Column("point", rows["where"].tolist())])
+        columns = [
+            Column("verdict", rows["verdict"].tolist(), marks=bad),
+            Column("old (ms)", rows["old_ms"].tolist(), 4),
+            Column("new (ms)", rows["new_ms"].tolist(), 4),
+            Column("relative ratio" if self.relative else "new / old", rows["ratio"].tolist(), 4),
+            Column("95% interval", intervals),
+            Column("note", [text.replace("\n", " ") for text in details]),
+        ]
+        return Table("verdicts", self._title, "", [*keys, *filled(columns)], len(keys))
