@@ -15,6 +15,7 @@ STARTS = "slurmbench: the job starts on "
 SETUP_FAILED = "slurmbench: setup failed: "
 
 OUT_OF_MEMORY = "it ran out of memory"
+DISK_FULL = "the disk or its quota was full"
 NOT_SHARED = "it wrote no log, so the nodes may not share this folder"
 TAIL_BYTES = 64 * 1024
 MAX_QUOTE = 300
@@ -26,6 +27,7 @@ STUCK = {
     "BadConstraints": "no node can meet its constraints",
 }
 _WAITS = {
+    **STUCK,
     "None": "SLURM has not looked at it yet",
     "Priority": "other jobs are ahead of it",
     "Resources": "it is next, once enough of a node is free",
@@ -42,7 +44,6 @@ _WAITS = {
     "PartitionConfig": "it asks for more than the partition allows",
     "QOS": "a limit of the QOS is reached",
     "Assoc": "a limit of the account is reached",
-    **STUCK,
 }
 # SLURM's last words in a log, for when it has since forgotten the job.
 _LOGGED_STATES = {
@@ -66,15 +67,8 @@ def why_ended(job: Job, attempt: Attempt | None, ending: Ending | None, log: Pat
     stop, detail = (attempt.stop, attempt.stop_detail) if attempt else (None, "")
     lines = _last_lines(log)
     state = ending.state if ending else None
-    if stop == history.DISK_FULL:
-        return "the disk or its quota was full"
     if stop in (history.ERROR, history.SUPERSEDED):
         return detail
-    if stop == history.DONE:
-        return "it finished, but its journal is damaged"
-    if lines and lines[-1].startswith(SETUP_FAILED):
-        said = f" ({_quote(lines[:-1])})" if lines[:-1] else ""
-        return lines[-1].removeprefix("slurmbench: ") + said
     logged = next((word for text, word in _LOGGED_STATES.items() if re.search(text, "\n".join(lines))), None)
     if state in (None, "FAILED") or logged == "OUT_OF_MEMORY":
         state = logged or state
@@ -89,9 +83,12 @@ def why_ended(job: Job, attempt: Attempt | None, ending: Ending | None, log: Pat
         return f"its node {ending.node} failed" if ending and ending.node else "its node failed"
     if settings and (stop == history.TIME_LIMIT or state == "TIMEOUT"):
         again = f" after {attempt.restart} of {settings.max_requeues} requeues" if attempt else ""
-        return f"it reached its time limit of {settings.time}{again}" + (f"; {detail}" if detail else "")
+        return f"it reached its time limit of {settings.time}{again}" + (f" {detail}" if detail else "")
     if stop == history.SIGNAL:
         return f"it was stopped by {detail}"
+    for index, line in enumerate(lines):  # not always the last: a site's epilog may add its own
+        if line.startswith(SETUP_FAILED):
+            return line.removeprefix("slurmbench: ") + (f" ({_quote(lines[:index])})" if index else "")
     if not log.exists():
         if state == "FAILED":
             return NOT_SHARED

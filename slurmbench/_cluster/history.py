@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import uuid
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -75,12 +75,21 @@ def full_marker(journal: Path) -> Path:
     return journal.with_suffix(".full")
 
 
+def list_files(run: Run) -> defaultdict[int, set[Path]]:
+    """By shard."""
+    files = defaultdict(set)
+    for path in run.journals.glob("shard-[0-9]*.*"):
+        files[int(path.name.removeprefix("shard-").partition(".")[0])].add(path)
+    return files
+
+
 class History:
     def __init__(self, run: Run, shard: int, keep: Callable[[Record], int] = lambda record: 0) -> None:
         """`keep` is shown every result and profile record, for a caller that wants their contents."""
         self.run, self.shard = run, shard
         self.results: dict[str, Entry] = {}
         self.profiles: dict[str, Entry] = {}
+        self.out_of_room: set[str] = set()  # jobs; some could not even open an attempt
         self._keep = keep
         self._readers: dict[Path, Reader] = {}
         self._attempts: dict[Path, Attempt] = {}
@@ -93,9 +102,10 @@ class History:
     def attempts(self) -> list[Attempt]:
         return sorted(self._attempts.values(), key=lambda attempt: attempt.order)
 
-    def refresh(self) -> None:
-        """Reads what has been written since the last call."""
-        files = set(self.run.journals.glob(f"shard-{self.shard}.*"))
+    def refresh(self, files: Collection[Path] | None = None) -> None:
+        """Reads what has been written since the last call. `files` is the shard's part of `list_files`."""
+        files = list_files(self.run)[self.shard] if files is None else files
+        self.out_of_room = {path.name.split(".")[1] for path in files if path.suffix == ".full"}
         for path in sorted(path for path in files if path.suffix == ".jsonl"):
             for record in self._readers.setdefault(path, Reader(path)).new_records():
                 if record["type"] == "attempt":

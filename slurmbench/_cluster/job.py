@@ -49,12 +49,8 @@ def run_job(run: Run, number: int, shards: list[int], job_id: str, restart: int 
     for shard in work:
         shard.stop(stop)
     _say(f"job {job_id} stops: {stop.detail or stop.reason.replace('_', ' ')}")
-    if launch.slurm and restart < launch.slurm.max_requeues and _should_requeue(stop, work, job_id):
-        try:
-            slurm.call("scontrol", "requeue", job_id)
-        except SlurmbenchError as error:
-            for shard in work:
-                shard.stop(_Stop(stop.reason, f"SLURM would not requeue it ({error})"))
+    if launch.slurm and stop.reason in (history.TIME_LIMIT, history.SIGNAL):
+        _carry_on(stop, work, job_id, may_requeue=restart < launch.slurm.max_requeues)
     if stop.reason != history.DONE:
         raise SystemExit(1)
 
@@ -101,11 +97,22 @@ def _measure(run: Run, launch: Launch, work: list[_Shard]) -> None:
             shard.write(profile_cases(run, shard.unprofiled(machine), machine))
 
 
-def _should_requeue(stop: _Stop, work: list[_Shard], job_id: str) -> bool:
-    if stop.reason == history.TIME_LIMIT:
-        return any(shard.has_work() for shard in work)
-    # Where preemption cancels, SLURM does not requeue the job itself.
-    return stop.reason == history.SIGNAL and slurm.was_preempted(job_id)
+def _carry_on(stop: _Stop, work: list[_Shard], job_id: str, *, may_requeue: bool) -> None:
+    """Requeues the job after a time limit, or a preemption that would cancel it; never after scancel."""
+    if stop.reason == history.SIGNAL:
+        fields = slurm.show_job(job_id)
+        if fields.get("Reason") == "TimeLimit":  # the warning came before the job could hear it
+            stop = _Stop(history.TIME_LIMIT)
+            for shard in work:
+                shard.stop(stop)
+        elif not fields.get("PreemptTime", "")[:1].isdigit():
+            return
+    if may_requeue and any(shard.has_work() for shard in work):
+        try:
+            slurm.call("scontrol", "requeue", job_id)
+        except SlurmbenchError as error:
+            for shard in work:
+                shard.stop(_Stop(stop.reason, f"{stop.detail} (SLURM would not requeue it: {error})".strip()))
 
 
 def _handle_signals(handler: signal._HANDLER) -> None:

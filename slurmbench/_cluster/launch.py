@@ -6,6 +6,7 @@ import contextlib
 import shutil
 import signal
 import socket
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,7 +15,7 @@ from slurmbench._cluster import launches, slurm
 from slurmbench._cluster import local as this_machine
 from slurmbench._cluster.job import run_slurm_job
 from slurmbench._cluster.launches import Job, Launch
-from slurmbench._cluster.words import count
+from slurmbench._cluster.words import carries_on, count
 from slurmbench._config.slurm import Slurm
 from slurmbench._plan import Plan
 from slurmbench._run import Run
@@ -22,6 +23,7 @@ from slurmbench._run import Run
 if TYPE_CHECKING:
     from slurmbench._cluster.request import Request
 
+_ENDING = (signal.SIGINT, signal.SIGHUP, signal.SIGTERM)
 STEP_DOWN_SINGLY = 8  # above this many jobs a refused array shrinks by a quarter, to spare the controller
 
 
@@ -46,7 +48,8 @@ def launch(run: Run, *, local: bool) -> list[str]:
 
 def start(run: Run, launch: Launch, shards: list[int]) -> list[str]:
     request = _request(run.plan, launch.slurm, run.folder) if launch.slurm else None
-    with uninterrupted():  # a job that is started but not written down could not be watched or cancelled
+    # A job that is started but not written down could not be watched or cancelled.
+    with _says_if_started(run, launch), uninterrupted():
         launches.record_launch(run, launch)
         if request:
             lines = _queue(run, launch, shards, request)
@@ -55,6 +58,16 @@ def start(run: Run, launch: Launch, shards: list[int]) -> list[str]:
             lines = [f"Running on this machine in the background, as job {launch.jobs[0].job_id}."]
         launches.record_jobs(run, launch)
     return lines
+
+
+@contextlib.contextmanager
+def _says_if_started(run: Run, launch: Launch) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        if launch.jobs:
+            print(carries_on(run.name), file=sys.stderr)
+        raise
 
 
 def _request(plan: Plan, settings: Slurm, folder: Path) -> Request:
@@ -95,14 +108,16 @@ def _queue(run: Run, launch: Launch, shards: list[int], request: Request) -> lis
 
 @contextlib.contextmanager
 def uninterrupted() -> Iterator[None]:
-    """Holds Ctrl-C back until the end. Children inherit the blocked signal, so sbatch survives it too."""
-    pressed = []
-    handler = signal.signal(signal.SIGINT, lambda *_: pressed.append(True))
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    """Holds Ctrl-C and the like back until the end. Children inherit the mask, so sbatch survives too."""
+    held: list[int] = []
+    # The mask alone is not enough: it covers this thread, and numpy starts others.
+    handlers = {number: signal.signal(number, lambda number, _: held.append(number)) for number in _ENDING}
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, _ENDING)
     try:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        signal.signal(signal.SIGINT, handler)
-    if pressed:
-        raise KeyboardInterrupt
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+    if held:
+        signal.raise_signal(held[0])

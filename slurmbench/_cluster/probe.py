@@ -49,7 +49,10 @@ def examine_node(path: str, gpu_required: bool, expected_arch: int | None) -> No
     """What submitit calls."""
     if not gpu_required:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    examine(gpu_required=gpu_required, expected_arch=expected_arch).save(Path(path))
+    report = examine(gpu_required=gpu_required, expected_arch=expected_arch)
+    if not gpu_required:
+        report.facts["gpu"] = "not checked, as the site file asks for none"
+    report.save(Path(path))
 
 
 def examine(*, gpu_required: bool = False, expected_arch: int | None = None) -> Report:
@@ -59,16 +62,16 @@ def examine(*, gpu_required: bool = False, expected_arch: int | None = None) -> 
     arch = gpu[1] if gpu else expected_arch
     report.facts["gpu"] = f"{gpu[0]}, sm_{arch}, driver {gpu[2]}" if gpu else "none"
     if gpu_required and not gpu:
-        cure = "check slurm.partition and slurm.gres, and that nvidia-smi works on the node"
-        report.findings.append(Finding("the job asked SLURM for a GPU and found none", cure))
+        problem = f"this job needs a GPU and {socket.gethostname()} offers none that it can use"
+        report.findings.append(Finding(problem, "check slurm.gres, and that nvidia-smi works on that node"))
     report.facts["python"] = f"{platform.python_version()} at {sys.executable}"
     torch_archs, torch_has_gpu = _torch(report)
     for name, compiler in (("gcc", _toolchain.find_cxx()), ("nvcc", _toolchain.find_nvcc())):
         report.facts[name] = f"{_toolchain.version(compiler)} at {compiler}" if compiler else "none"
     report.findings += _toolchain.diagnose(arch, torch_archs)
     if gpu and torch_archs and not torch_has_gpu:
-        cure = "install a build of torch for a CUDA no newer than the one nvidia-smi shows"
-        report.findings.append(Finding(f"torch cannot start CUDA with driver {gpu[2]}", cure))
+        cure = "install a build of torch for the CUDA that nvidia-smi names"
+        report.findings.append(Finding(f"torch cannot use this GPU's driver, {gpu[2]}", cure))
     if arch:
         _counters(report, arch)
     _cache(report)

@@ -41,7 +41,11 @@ if [[ $sb_chosen && $sb_chosen != "$sb_python_was" ]]; then
 fi
 sb_step="$sb_python cannot import slurmbench. Install it there, or activate its environment in slurm.setup"
 "$sb_python" -c 'import slurmbench'
-trap - ERR EXIT"""
+trap - ERR EXIT
+export SUBMITIT_LOG_LEVEL=ERROR"""
+
+# The warning of the time limit would kill a Python that has yet to set its handler.
+_PYTHON = """bash -c 'trap "" USR2; exec "$@"' - "$sb_python\""""
 
 
 class Executor(submitit.SlurmExecutor):
@@ -53,7 +57,7 @@ class Executor(submitit.SlurmExecutor):
                 f"SLURM cannot write logs to {str(logs)!r}",
                 "Work in a folder whose path has no %, backslash or control character.",
             )
-        super().__init__(logs, python='"$sb_python"')
+        super().__init__(logs, python=_PYTHON)
         options = sbatch_options(settings, needs_cuda, name) | {"chdir": str(workdir)}
         step = ["--nodes=1", "--ntasks=1", "--export=ALL", "--open-mode=append"]
         if "cpus-per-task" in options:

@@ -118,11 +118,12 @@ def accounted(job_ids: Collection[str], name: str, settings: Slurm) -> dict[str,
     }
 
 
-def was_preempted(job_id: str) -> bool:
+def show_job(job_id: str) -> dict[str, str]:
+    """The first word of each of the job's fields; nothing if SLURM does not answer."""
     try:
-        return bool(re.search(r"\bPreemptTime=\d", call("scontrol", "show", "job", job_id)))
+        return dict(re.findall(r"\b(\w+)=(\S*)", call("scontrol", "show", "job", job_id))[::-1])
     except SlurmbenchError:
-        return False
+        return {}
 
 
 def max_array_size() -> int:

@@ -60,8 +60,8 @@ class RunState:
         jobs = [job for launch in launches.read_launches(self.run).values() for job in launch.jobs]
         self._read_journals()
         self._endings |= launches.read_endings(self.run)
-        owners = {shard: job for job in jobs for shard in job.shards}
-        open_jobs = [job for job in jobs if job in owners.values() and not self._has_last_word(job)]
+        owners = set({shard: job.job_id for job in jobs for shard in job.shards}.values())
+        open_jobs = [job for job in jobs if job.job_id in owners and not self._has_last_word(job)]
         alive = {job.job_id for job in open_jobs if not job.launch.slurm and local.find(self.run, job)}
         queued = [job for job in open_jobs if job.launch.slurm]
         if queued and (ask or {job.job_id for job in queued} - self._open):
@@ -74,8 +74,9 @@ class RunState:
         return self
 
     def _read_journals(self) -> None:
-        for shard in self.histories:
-            shard.refresh()
+        files = history.list_files(self.run)
+        for past in self.histories:
+            past.refresh(files[past.shard])
 
     def _ask(self, jobs: list[Job]) -> None:
         settings = jobs[-1].launch.slurm
@@ -120,7 +121,9 @@ class RunState:
                     if attempt
                     else JobState(job, "pending", waits)
                 )
-            if entry and not entry.ending and not (ending and ending.state == "CANCELLED"):
+            # One that is stopping may yet be requeued, unless it is known to have been cancelled.
+            cancelled = ending is not None and ending.state == "CANCELLED"
+            if entry and not entry.ending and not (cancelled and entry.state == "COMPLETING"):
                 return _queued(job, entry, attempt)
             if job.launch.slurm and self._no_answer and not ending:
                 return JobState(job, "unknown", f"SLURM does not answer: {self._no_answer}")
@@ -130,6 +133,8 @@ class RunState:
         node = attempt.host if attempt else ending.node if ending else ""
         if attempt and attempt.stop == history.DONE:
             return JobState(job, "done", node=node)
+        if any(job.job_id in self.histories[shard].out_of_room for shard in job.shards):
+            return JobState(job, "ended", causes.DISK_FULL, node)
         log = launches.log_file(self.run.logs, job.job_id)
         return JobState(job, "ended", causes.why_ended(job, attempt, ending, log), node)
 

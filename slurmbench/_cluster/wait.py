@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from slurmbench._cluster.launch import slurm_available
 from slurmbench._cluster.state import RunState
 from slurmbench._cluster.status import progress
+from slurmbench._cluster.words import carries_on
 from slurmbench._errors import SlurmbenchError
 
 # A pause is this share of the time waited so far, so a short run is seen to end at once and a
@@ -19,7 +20,7 @@ ASK_PAUSE_S = (2.0, 60.0)
 READ_PAUSE_S = (0.1, 3.0)
 READS_PER_ASK = 20
 NO_ANSWER_S = 600  # a controller that restarts is back within this
-PLAIN_PAUSE_S = 10  # between lines of progress that go to a file
+PLAIN_PAUSE_S = (10.0, 300.0)  # between lines of progress that go to a file
 
 
 def pause(waited: float, limits: tuple[float, float]) -> float:
@@ -27,6 +28,14 @@ def pause(waited: float, limits: tuple[float, float]) -> float:
 
 
 def wait(state: RunState) -> None:
+    try:
+        _poll(state)
+    except KeyboardInterrupt:
+        print(carries_on(state.run.name), file=sys.stderr)
+        raise
+
+
+def _poll(state: RunState) -> None:
     started = asked = answered = time.monotonic()
     state.refresh()
     with progress_line() as show:
@@ -57,12 +66,12 @@ def progress_line() -> Iterator[Callable[[str], None]]:
         with Console(stderr=True).status("", refresh_per_second=4) as status:
             yield lambda text: status.update(Text(text))
         return
-    last, due = "", 0.0
+    last, due, started = "", 0.0, time.monotonic()
 
     def show(text: str) -> None:
         nonlocal last, due
         if text != last and time.monotonic() >= due:
             print(text, file=sys.stderr, flush=True)
-            last, due = text, time.monotonic() + PLAIN_PAUSE_S
+            last, due = text, time.monotonic() + pause(time.monotonic() - started, PLAIN_PAUSE_S)
 
     yield show

@@ -1,10 +1,14 @@
-"""Counts and durations as people say them."""
+"""Phrases that several commands share."""
 
 from __future__ import annotations
 
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def carries_on(run: str) -> str:
+    return f"\nThe jobs carry on. To stop them: slurmbench cancel {run}"
 
 
 def duration(seconds: float) -> str:

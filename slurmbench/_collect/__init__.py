@@ -13,8 +13,10 @@ import pyarrow.parquet as pq
 
 from slurmbench._cluster import wait as waiting
 from slurmbench._cluster.state import RunState
+from slurmbench._cluster.words import count
 from slurmbench._collect.summary import Summary, summarise
 from slurmbench._collect.tables import METRICS_SCHEMA, Store, Tables
+from slurmbench._errors import SlurmbenchError
 from slurmbench._run import Run
 
 __all__ = ["Summary", "collect"]
@@ -22,6 +24,7 @@ __all__ = ["Summary", "collect"]
 
 def collect(run: Run, *, wait: bool = False) -> Summary:
     """Writes a row for every planned case, from what has finished so far."""
+    measured = _measured_before(run)  # first, or a collect that overtakes this one would look like a loss
     store = Store()
     state = RunState(run, keep=store.add)
     if wait:
@@ -29,6 +32,7 @@ def collect(run: Run, *, wait: bool = False) -> Summary:
     else:
         state.refresh()
     tables = Tables(state, store)
+    _refuse_to_lose(measured, run, state)
     run.results.mkdir(parents=True, exist_ok=True)
     # None is replaced until all are written, and results.parquet, by which a folder is known, comes last.
     with (
@@ -44,6 +48,23 @@ def collect(run: Run, *, wait: bool = False) -> Summary:
                 writer.write_table(table)
         manifest.write_text(json.dumps(_manifest(state), indent=2) + "\n", encoding="utf-8")
     return summarise(state, tables.outcomes, tables.details())
+
+
+def _measured_before(run: Run) -> set[str]:
+    try:
+        earlier = pq.ParquetFile(run.results / "results.parquet").read(["case_id", "status"]).to_pydict()
+    except (FileNotFoundError, ValueError):  # a damaged file is worth nothing
+        return set()
+    return {i for i, status in zip(earlier["case_id"], earlier["status"], strict=True) if status == "ok"}
+
+
+def _refuse_to_lose(measured: set[str], run: Run, state: RunState) -> None:
+    """Sites purge old files from scratch, and then the parquet is the only copy."""
+    if gone := measured.difference(*(past.results for past in state.histories)):
+        raise SlurmbenchError(
+            f"{run.journals} no longer has {count(len(gone), 'case')} that {run.results} holds",
+            "The results are left as they were. To collect what remains, move that folder away first.",
+        )
 
 
 def _manifest(state: RunState) -> dict[str, Any]:

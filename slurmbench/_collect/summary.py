@@ -54,6 +54,8 @@ def summarise(state: RunState, outcomes: list[Outcome], details: list[str | None
     notes += [f"  job {j.job.job_id} is {j.state}: {j.detail}" for j in state.active if j.detail]
     if len(notes) > MAX_NOTES:
         notes[MAX_NOTES:] = [f"  and {len(notes) - MAX_NOTES} more: see the detail column"]
-    machines = (attempt.machine for past in state.histories for attempt in past.attempts)
-    notes += dict.fromkeys(f"warning: {text}" for m in machines if m for text in m["warnings"])
+    machines = [attempt.machine for past in state.histories for attempt in past.attempts if attempt.machine]
+    notes += dict.fromkeys(f"warning: {text}" for machine in machines for text in machine["warnings"])
+    if len(models := sorted({machine["gpu"]["name"] for machine in machines if machine["gpu"]})) > 1:
+        notes.append(f"warning: the jobs ran on {' and '.join(models)}; name one type in slurm.gres")
     return Summary(state.run.results, dict(Counter(outcome.status for outcome in outcomes)), notes)

@@ -141,8 +141,14 @@ class Tables:
         flags = list(self._flags[row] or ())
         if outcome.status != "ok" or not (baseline and baseline.entry and self._times[row]):
             return None, flags
-        if self._devices[row] != self._devices[baseline.entry.row]:
+        pair = (outcome.entry, baseline.entry)
+        on_gpus = all(map(_on_gpu, pair))
+        # A GPU against the CPU beside it is the comparison that was asked for.
+        places = {self._devices[entry.row] if on_gpus else entry.attempt.host for entry in pair}
+        if len(places) > 1:
             flags.append("cross_device")
+        if on_gpus and outcome.entry.device != baseline.entry.device:
+            return None, flags  # a ratio across models of GPU says nothing of the kernels
         if outcome.case.problem != baseline.case.problem:
             flags.append("cross_problem")
         return self._times[baseline.entry.row] / self._times[row], flags
@@ -158,6 +164,11 @@ class Tables:
             table = rows.add_column(0, "case_id", by_record.take(owners))
             if len(table := table.filter(table["case_id"].is_valid())):
                 yield table.cast(METRICS_SCHEMA)
+
+
+def _on_gpu(entry: Entry) -> bool:
+    gpu = entry.attempt.machine and entry.attempt.machine["gpu"]
+    return bool(gpu and gpu["name"] == entry.device)
 
 
 def _row(entry: Entry | None) -> int | None:

@@ -1,0 +1,228 @@
+"""From journals to tables. The journals are written here, so that every figure is known."""
+
+import json
+import shutil
+import socket
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from harness import cli, frozen
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from slurmbench import SlurmbenchError, _journal
+from slurmbench._cluster import history, launches, wait
+from slurmbench._cluster.order import batches
+from slurmbench._collect import collect, tables
+from slurmbench._columns import METRIC_COLUMNS, RESULT_COLUMNS
+
+STORED = Path(__file__).parent / "format-1"
+CONFIG = """
+    grid: {seq_len: [16, 8], head_dim: 4}
+    variants:
+      base: {kernel: torch/eager}
+      fast: {kernel: torch/sdpa}
+      half: {kernel: torch/eager, override: {dtype: float16}}
+    baseline: base
+"""
+
+
+@pytest.fixture
+def run(tmp_path):
+    return frozen(tmp_path, CONFIG)
+
+
+def name(case):
+    return f"{case.variant}-{case.point['seq_len']}"
+
+
+class Attempt:
+    """Of a job on this machine that has since ended."""
+
+    def __init__(self, run, launch=1, *, restart=0, retry=False, gpu=("V100", "GPU-1"), host="node1"):
+        self.ids = {name(case): case.case_id for case in run.cases(0)}
+        self.device = {"device": gpu[0], "device_id": gpu[1]}
+        job_id = f"local-{launch}"
+        if launch == launches.next_number(run):
+            record = launches.Launch(launch, None, retry, socket.gethostname())
+            record.jobs.append(launches.Job(job_id, [0], record, 1))
+            launches.record_launch(run, record)
+            launches.record_jobs(run, record)
+        self.path = history.new_journal(run, 0, job_id)
+        self.write("attempt", job_id=job_id, launch=launch, restart=restart, retry_failed=retry, host=host)
+        self.write("machine", host=host, cpu={"name": "Xeon"}, gpu={"name": gpu[0]}, warnings=[])
+
+    def write(self, kind, **fields):
+        _journal.append(self.path, {"type": kind, **fields})
+        return self
+
+    def result(self, case, time_ms=None, status="ok", **fields):
+        return self.write(
+            "result", case_id=self.ids[case], status=status, time_ms=time_ms, **self.device | fields
+        )
+
+    def begin(self, *cases):
+        return self.write("begin", cases=[self.ids[case] for case in cases])
+
+    def stop(self, reason):
+        return self.write("stop", reason=reason, detail="")
+
+
+def rows(run):
+    table = pd.read_parquet(collect(run).folder / "results.parquet")
+    return table.set_index(table.variant + "-" + table.seq_len.astype(str))
+
+
+def metric(source, value):
+    return {
+        "source": source,
+        "launch": 0,
+        "kernel": "k",
+        "metric": "m",
+        "native": None,
+        "value": value,
+        "unit": "s",
+    }
+
+
+def test_every_planned_case_has_a_row_and_nothing_is_made_up(run):
+    table = rows(run)
+    assert list(table.index) == ["base-8", "fast-8", "half-8", "base-16", "fast-16", "half-16"]
+    assert set(table.columns) == {*RESULT_COLUMNS, *run.plan.workload.axes}
+    assert set(table.status) == {"lost"}
+    assert table.select_dtypes("float").isna().all(axis=None)
+    assert (table.dtype["half-8"], table.override["half-8"]) == ("float32", '{"dtype": "float16"}')
+    assert list(pd.read_parquet(run.results / "metrics.parquet").columns) == list(METRIC_COLUMNS)
+
+
+def test_speedup_needs_two_cases_that_are_ok(run):
+    attempt = Attempt(run).result("base-8", 6.0).result("fast-8", 2.0, "unchecked")
+    attempt.result("half-8", 1.5, flags=["noisy"]).result("base-16", status="incorrect").result(
+        "fast-16", 1.0
+    )
+    table = rows(run)
+    assert table.speedup.dropna().to_dict() == {"base-8": 1.0, "half-8": 4.0}
+    assert list(table["flags"]["half-8"]) == ["noisy", "cross_problem"]
+
+
+@pytest.mark.parametrize(
+    ("second", "fields", "speedup", "flags"),
+    [
+        ({}, {}, 3.0, []),
+        ({"gpu": ("V100", "GPU-2")}, {}, 3.0, ["cross_device"]),
+        ({"gpu": ("A100", "GPU-2")}, {}, None, ["cross_device"]),
+        ({}, {"device": "Xeon", "device_id": "node1"}, 3.0, []),
+        ({"host": "node2"}, {"device": "Xeon", "device_id": "node2"}, 3.0, ["cross_device"]),
+    ],
+)
+def test_a_speedup_that_a_resume_spreads_over_devices(run, second, fields, speedup, flags):
+    Attempt(run).result("base-8", 6.0)
+    Attempt(run, 2, **second).result("fast-8", 2.0, **fields)
+    row = rows(run).loc["fast-8"]
+    assert (None if pd.isna(row.speedup) else row.speedup, list(row["flags"])) == (speedup, flags)
+
+
+@pytest.mark.parametrize("chunk", [1, 2, 1000])
+def test_the_first_of_two_copies_counts_with_its_metrics_alone(run, monkeypatch, chunk):
+    monkeypatch.setattr(tables, "CHUNK", chunk)
+    monkeypatch.setattr(tables, "ROW_GROUP", 2 * chunk)
+    old, new = Attempt(run), Attempt(run, restart=1)
+    new.result("base-8", 1.0, metrics=[metric("trace", 1.0)], registers=32)
+    old.result("base-8", 2.0, metrics=[metric("trace", 2.0)])
+    old.result("half-16", 3.0, metrics=[metric("trace", 3.0)])
+    for attempt, value in ((old, 0.25), (new, 0.5)):
+        counters = {"profiler": "ncu", "achieved_occupancy": value, "metrics": [metric("ncu", value)]}
+        attempt.write("profile", case_id=old.ids["base-8"], **counters)
+    table = rows(run)
+    assert table.time_ms.dropna().to_dict() == {"base-8": 1.0, "half-16": 3.0}
+    assert list(table.loc["base-8", ["profiler", "achieved_occupancy", "registers"]]) == ["ncu", 0.25, 32]
+    metrics = pd.read_parquet(run.results / "metrics.parquet").sort_values("value")
+    assert list(metrics.value) == [0.25, 1.0, 3.0]
+    assert list(metrics.case_id) == [old.ids[case] for case in ("base-8", "base-8", "half-16")]
+
+
+def test_a_failure_stands_until_a_retry_has_a_result(run):
+    Attempt(run).result("base-8", status="crashed", detail="first").result("fast-8", status="timeout")
+    Attempt(run, 2, retry=True).result("base-8", status="crashed", detail="second \udcff")
+    table = rows(run)
+    assert (table.detail["base-8"], table.status["fast-8"]) == ("second ?", "timeout")
+
+
+def test_a_hole_in_a_journal_costs_one_case(run):
+    attempt = Attempt(run).result("base-8", 1.0)
+    with attempt.path.open("ab") as file:
+        file.write(bytes(100) + b'"}\n')
+    attempt.result("half-8", 1.0, rel_error=float("inf"))
+    assert collect(run).counts == {"ok": 2, "lost": 4}
+
+
+@settings(derandomize=True, max_examples=50, deadline=None, database=None)
+@given(texts=st.lists(st.text(max_size=5), max_size=4), cuts=st.lists(st.integers(0, 200), max_size=4))
+def test_a_growing_journal_yields_each_record_once(tmp_path_factory, texts, cuts):
+    path = tmp_path_factory.mktemp("journal") / "j"
+    _journal.append(path, *({"type": text} for text in texts))
+    whole, reader, seen = path.read_bytes(), _journal.Reader(path), []
+    for cut in [*sorted(cuts), len(whole)]:
+        path.write_bytes(whole[:cut])
+        seen += [record["type"] for record in reader.new_records()]
+    assert seen == texts
+
+
+def test_purged_journals_do_not_erase_results(run):
+    attempt = Attempt(run).result("base-8", 1.0)
+    collect(run)
+    attempt.path.unlink()
+    with pytest.raises(SlurmbenchError, match="no longer has 1 case"):
+        collect(run)
+    assert pd.read_parquet(run.results / "results.parquet").time_ms.sum() == 1.0
+
+
+def test_strict_fails_when_no_case_ran(run):
+    attempt = Attempt(run)
+    for case in attempt.ids:
+        attempt.result(case, status="skipped", detail="no GPU")
+    assert collect(run).shortfall == "no case ran"
+
+
+def next_batches(run, restart):
+    Attempt(run, restart=restart)
+    past = history.History(run, 0)
+    past.refresh()
+    return [" ".join(map(name, batch)) for batch in batches(past)]
+
+
+def test_a_cancelled_point_is_measured_together_again(run):
+    Attempt(run).begin("base-16", "fast-16", "half-16").stop(history.SIGNAL)
+    assert next_batches(run, 1) == ["base-16 fast-16 half-16", "base-8 fast-8 half-8"]
+
+
+def test_a_killer_is_singled_out_and_its_variant_goes_last(run):
+    Attempt(run).begin("base-16", "fast-16", "half-16")
+    assert next_batches(run, 1) == ["base-16", "fast-16", "half-16", "base-8 fast-8 half-8"]
+    Attempt(run, restart=2).begin("base-16").result("base-16", 1.0).begin("fast-16")
+    assert next_batches(run, 3) == ["half-16", "base-8 half-8", "fast-8", "fast-16"]
+    Attempt(run, restart=4).begin("fast-16")
+    assert next_batches(run, 5) == ["half-16", "base-8 half-8", "fast-8"]
+
+
+def test_polling_backs_off():
+    waited, questions = 0, 0
+    while waited < 3600:
+        waited, questions = waited + wait.pause(waited, wait.ASK_PAUSE_S), questions + 1
+    assert 60 < questions < 80
+
+
+def test_format_1_keeps_opening(tmp_path):
+    shutil.copytree(STORED, tmp_path, dirs_exist_ok=True)
+    [folder] = (tmp_path / "results").iterdir()
+    assert cli(tmp_path, "report", folder).returncode == 0
+    stored = pd.read_parquet(folder / "results.parquet")
+    manifest = json.loads((folder / "manifest.json").read_text())
+    shutil.rmtree(folder)
+    assert json.loads(cli(tmp_path, "status", "--json").stdout)["counts"] == {"ok": 4, "lost": 2}
+    assert "hello from a-8" in cli(tmp_path, "logs", "--case", "a").stdout
+    assert cli(tmp_path, "collect").returncode == 0
+    kept = stored.columns.drop("detail")
+    pd.testing.assert_frame_equal(pd.read_parquet(folder / "results.parquet")[kept], stored[kept])
+    assert json.loads((folder / "manifest.json").read_text()).keys() >= manifest.keys()

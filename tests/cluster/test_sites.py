@@ -1,0 +1,216 @@
+"""What differs from one cluster to the next."""
+
+import re
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+from cluster_tools import need, sandbox, statuses
+
+from slurmbench._paths import CONFIGS
+
+pytestmark = [pytest.mark.slurm, pytest.mark.slow]
+
+HOLD = {"hold": "true"}
+
+
+def told(user):
+    user.finish()
+    return user("logs", "--case", "a")
+
+
+def modules(user, **files):
+    """Real Lmod, reached as a batch script must reach it when the submitting shell has not exported it."""
+    if not Path("/etc/profile.d/lmod.sh").exists():
+        pytest.skip("Lmod is not installed")
+    for name, text in files.items():
+        path = user.folder / "modules" / f"{name}.lua"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    user.env = {name: value for name, value in user.env.items() if not re.search("module|LMOD", name, re.I)}
+    user.env["MODULEPATH"] = str(user.folder / "modules")
+
+
+def environment(folder, *, with_slurmbench):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
+    if with_slurmbench:
+        packages = next(folder.glob("lib/*/site-packages"))
+        (packages / "outer.pth").write_text(
+            f"import site; site.addsitedir({sysconfig.get_path('purelib')!r})"
+        )
+    return folder
+
+
+def test_modules_and_setup_take_effect_with_their_python(user):
+    other = environment(user.folder / "other env", with_slurmbench=True)
+    modules(user, **{"python/9": f'prepend_path("PATH", "{other}/bin")\nsetenv("TEST_MARK", "module")'})
+    (user.folder / "rc").write_text("false\nexport TEST_MARK=$TEST_MARK+sourced\n")
+    user.config([8], modules=["python/9"], setup=["source rc"]).order("a-8", "tell")
+    user.submit()
+    output = told(user)
+    assert f"python={other} " in output
+    assert "mark=module+sourced" in output
+
+
+def test_a_modules_bare_python_stands_for_the_environment_made_from_it(user):
+    bare = user.folder / "bare" / "bin"
+    bare.mkdir(parents=True)
+    (bare / "python3").symlink_to(Path(sys.executable).resolve())
+    user.config([8], setup=[f"export PATH={bare}:$PATH"]).order("a-8", "tell")
+    user.submit()
+    assert f"python={sys.prefix} " in told(user)
+
+
+@pytest.mark.parametrize(
+    ("slurm", "said"),
+    [
+        ({"modules": ["gcc/1", "cuda/99"]}, r"module load cuda/99 .*unknown.*cuda/99"),
+        ({"setup": ["source missing/activate"]}, r"source missing/activate .*No such file"),
+        ({"setup": ["true\nfalse\ntrue"]}, r"true false true"),
+        ({"setup": ["false && true"]}, r"false && true"),
+        ({"setup": ["echo 'unclosed"]}, r"echo 'unclosed"),
+        ({"setup": ["source empty/bin/activate"]}, r"empty/bin/python3 cannot import slurmbench"),
+    ],
+)
+def test_a_failing_line_stops_the_job_and_status_shows_it(user, slurm, said):
+    modules(user, **{"gcc/1": ""})
+    environment(user.folder / "empty", with_slurmbench=False)
+    user.env.pop("PYTHONPATH", None)
+    user.config(**slurm).submit()
+    assert statuses(user.rows("--wait")) == {"lost": 6}
+    assert re.search(f"setup failed: .*{said}", user("status"))
+    assert not user.calls()
+
+
+@pytest.mark.parametrize(
+    "inside",
+    [
+        "srun -p gpu --gres=gpu:V100:1 -c 1 --mem-per-cpu=1G",
+        "salloc -p gpu --gpus-per-node=1 -n 2 --mem-per-cpu=1G",
+    ],
+)
+def test_submitting_from_inside_an_allocation(user, inside):
+    user.env |= {"SBATCH_EXPORT": "NONE", "SBATCH_PARTITION": "gpu"}
+    user.config([8], partition="cpu", cpus=2, mem="2G").order("a-8", "tell")
+    user.submit(inside=inside.split())
+    assert "cores=2 gpus=''" in told(user)
+
+
+def test_submitting_from_a_bound_terminal(new_user):
+    need("script")
+    with sandbox("TaskPlugin=task/affinity") as cluster:
+        user = new_user().config([8], cpus=2)
+        user.env |= cluster.env
+        command = f"srun -p gpu -c 1 --pty {sys.executable} -m slurmbench submit sweep.yaml"
+        script = ["script", "-qec", command, "/dev/null"]
+        subprocess.run(script, cwd=user.folder, env=user.env, check=True, stdin=subprocess.PIPE)
+        user.finish()
+
+
+def test_every_kind_of_option_reaches_slurm(new_user, accounting_cluster):
+    user = new_user(accounting_cluster)
+    accounting_cluster("scontrol", "update", "node=gpu1", "AvailableFeatures=volta", "ActiveFeatures=volta")
+    comment = "it's $(touch ran) `touch ran` \"; touch ran # --mem=1"
+    options = {**HOLD, "comment": comment, "--nice": "7", "job_name": "mine", "clusters": "sandbox"}
+    request = {"partition": "gpu", "gpus": "V100:2", "account": "some_account", "qos": "limited"}
+    request |= {"constraint": "volta", "exclusive": True, "time": "200:00", "mem": "1.5G"}
+    user.config(**request, options=options).submit()
+    job = user.job()
+    assert job["state"] == "pending"
+    shown = accounting_cluster("scontrol", "show", "job", job["job_id"])
+    expected = ["Partition=gpu", "gres:gpu:V100:2", "Account=some_account", "QOS=limited", "Features=volta"]
+    expected += ["OverSubscribe=NO", "TimeLimit=03:20:00", "MinMemoryNode=1.50G", "Nice=7", "JobName=mine"]
+    assert [text for text in [*expected, f"Comment={comment}"] if text not in shown] == []
+    assert "Cancelled 1 job" in user("cancel")
+    assert not accounting_cluster.queued()
+
+
+def test_a_folders_name_stays_a_name(new_user, cluster):
+    user = new_user(cluster, "it's é #1 $(touch ran);\"`touch ran`").config([8])
+    user.submit()
+    user.finish()
+    assert not list(user.folder.parent.rglob("ran"))
+
+
+@pytest.mark.parametrize("name", ["a%jb", "a\\b", "a\n#SBATCH --hold"])
+def test_a_folder_that_slurm_misreads_is_refused(new_user, cluster, name):
+    user = new_user(cluster, name).config()
+    assert "SLURM cannot write logs" in user.submit(status=2)
+    assert not (user.folder / "jobs").exists()
+
+
+def test_more_shards_than_max_array_size(user, cluster):
+    output = user.config(range(1, 14), max_jobs=13, options=HOLD).submit()
+    assert "13 shards share 10 jobs" in output
+    assert "MaxArraySize" in output
+    assert len(cluster.queued()) == 10
+    assert sorted(shard for job in user.status()["jobs"] for shard in job["shards"]) == list(range(13))
+
+
+def test_a_qos_submit_limit(new_user, accounting_cluster):
+    for _ in range(2):
+        accounting_cluster("sbatch", "--hold", "--qos=limited", "--output=/dev/null", "--wrap=true")
+    user = new_user(accounting_cluster).config(range(1, 6), max_jobs=5, qos="limited", options=HOLD)
+    assert "5 shards share 2 jobs" in user.submit()
+    assert len(list(user.run.glob("logs/*.pkl"))) == 2
+    assert "no more jobs" in user.submit(status=1)
+    accounting_cluster("scontrol", "release", ",".join(accounting_cluster.queued()))
+    assert len(user.finish()) == 10
+
+
+@pytest.mark.parametrize(
+    ("slurm", "said"),
+    [
+        ({"partition": "gpus"}, "no partition 'gpus'. Did you mean 'gpu'?"),
+        ({"partition": "gpu", "gres": "gpu:v100:1"}, "no GPU type 'v100'. Did you mean 'V100'?"),
+        ({"gres": "gpu:V100:1"}, "V100 needs slurm.partition: gpu"),
+        ({"time": "3-0"}, "time 1-00:00:00"),
+        ({"mem": "1T"}, "8 CPUs, 128G"),
+        ({"account": "mine"}, "some_account (qos limited,normal)"),
+        ({"options": {"colour": "red"}}, "colour"),
+    ],
+)
+def test_a_refusal_names_what_the_cluster_offers(new_user, accounting_cluster, slurm, said):
+    user = new_user(accounting_cluster).config(**slurm)
+    output = user.submit(status=2)
+    assert said in output
+    assert "gpu: gpu:V100:2" in output
+    assert not (user.folder / "jobs").exists()
+
+
+def test_two_sites_make_two_runs(user, cluster):
+    (user.folder / "one.yaml").write_text("slurm: {partition: cpu}")
+    (user.folder / "two.yaml").write_text("slurm: {partition: gpu, gpus: 1}")
+    user.config(options=HOLD).submit("--site", "one.yaml", "--site", "two.yaml")
+    queued = sorted(cluster("squeue", "-h", "-o", "%P %j").splitlines())
+    runs = sorted(path.name for path in (user.folder / "jobs").iterdir())
+    assert queued == [f"cpu {runs[0]}", f"gpu {runs[1]}"]
+
+
+def test_doctor_checks_a_node_of_the_shipped_site(user):
+    modules(user, **{"python/3.10.2": "", "cuda/12.2.0": "", "gcc/11.2.0": 'setenv("CXX", "missing")'})
+    user.env["CUDA_VISIBLE_DEVICES"] = ""
+    here, node = user("doctor", "--site", CONFIGS / "sites/v100.yaml", status=1).split("A node of")
+    assert "without accounting" in here
+    assert "No problem found" in here
+    assert "no C++ compiler was found" in node
+    assert "add a gcc module" in node
+    if not Path("/dev/nvidiactl").exists():
+        assert "needs a GPU" in node
+        assert "cu126" in node
+    assert not list((user.folder / "jobs").iterdir())
+
+
+def test_a_folder_that_the_nodes_do_not_share(user):
+    if subprocess.run(["unshare", "--mount", "true"], capture_output=True).returncode:
+        pytest.skip("this user may not make a mount namespace")
+    (user.folder / "site.yaml").write_text("slurm: {cpus: 1}")
+    (user.folder / "jobs").mkdir()
+    then = '"$@" submit sweep.yaml; "$@" collect --wait; "$@" doctor --site site.yaml'
+    private = ["unshare", "--mount", "bash", "-c", f"mount -t tmpfs login-only jobs || exit; {then}", "-"]
+    output = user(status=1, inside=private)
+    assert "6 lost" in output
+    assert "the nodes may not share this folder" in output
+    assert f"the nodes do not share {user.folder}" in output
