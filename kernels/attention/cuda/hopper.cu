@@ -1,0 +1,83 @@
+// The top rung: attention on Hopper's own instructions, wgmma and TMA.
+#include "hopper/fused.cuh"
+#include "hopper/products.cuh"
+
+namespace hopper {
+
+#ifdef EXPERIMENT
+#include EXPERIMENT
+#else
+template <class T>
+cudaError_t run_aligned(const Job& job, Workspace& workspace, bool planning) {
+    const int head_dim = job.q.columns;
+    if (head_dim <= 64) return run_fused<T, FusedShape<64, 128, 2, 64, 8, 32>>(job, workspace, planning);
+    if (head_dim <= 128) return run_fused<T, FusedShape<128, 128, 2, 128, 6, 0>>(job, workspace, planning);
+    if (head_dim <= 256) return run_fused<T, FusedShape<256, 80, 2, 64, 4, 0>>(job, workspace, planning);
+    return run_products<T>(job, workspace, planning);
+}
+#endif
+
+constexpr int COPY_THREADS = 256;
+
+__global__ void copy_rows(Tensor to, Tensor from) {
+    const size_t index = size_t(blockIdx.x) * COPY_THREADS + threadIdx.x;
+    const size_t row = index / to.columns, column = index % to.columns;
+    if (row < size_t(to.heads) * to.rows)
+        static_cast<uint16_t*>(const_cast<void*>(to.data))[row * to.pitch + column] =
+            static_cast<const uint16_t*>(from.data)[row * from.pitch + column];
+}
+
+// Rows that do not start on a chunk go through copies whose rows do.
+template <class T>
+cudaError_t run(const Job& job, Workspace& workspace, bool planning) {
+    if (job.q.pitch % CHUNK == 0) return run_aligned<T>(job, workspace, planning);
+
+    const size_t rows = size_t(job.q.heads) * job.q.rows;
+    Job padded = job;
+    for (Tensor* tensor : {&padded.q, &padded.k, &padded.v, &padded.out}) {
+        tensor->pitch = ceil_div(tensor->columns, CHUNK) * CHUNK;
+        tensor->data = workspace.take<T>(rows * tensor->pitch);
+    }
+    if (planning) return run_aligned<T>(padded, workspace, planning);
+
+    const auto copy = [&](const Tensor& to, const Tensor& from) {
+        copy_rows<<<(rows * to.columns + COPY_THREADS - 1) / COPY_THREADS, COPY_THREADS, 0, job.stream>>>(to, from);
+    };
+    copy(padded.q, job.q), copy(padded.k, job.k), copy(padded.v, job.v);
+    const cudaError_t error = run_aligned<T>(padded, workspace, planning);
+    if (error != cudaSuccess) return error;
+    copy(job.out, padded.out);
+    return cudaGetLastError();
+}
+
+int enter(const sb_call* call, Workspace& workspace, bool planning) {
+    const attention::Problem p(call);
+    if (p.dtype != SB_FLOAT16 && p.dtype != SB_BFLOAT16)
+        return sb_unsupported(call, "needs float16 or bfloat16, not %s", sb_text(call, "dtype"));
+    const auto tensor = [&](const void* data) { return Tensor{data, p.heads, p.seq_len, p.head_dim, p.head_dim}; };
+    Job job = {tensor(p.q), tensor(p.k), tensor(p.v), tensor(p.out), p.mask, p.scale * float(M_LOG2E)};
+    job.stream = static_cast<cudaStream_t>(call->stream);
+    SB_CUDA(call, cudaDeviceGetAttribute(&job.sm_count, cudaDevAttrMultiProcessorCount, call->devices[0]));
+#ifdef EXPERIMENT
+    variant = sb_number(call, "variant");
+    const auto run_attention = run<half>;
+#else
+    const auto run_attention = p.dtype == SB_FLOAT16 ? run<half> : run<nv_bfloat16>;
+#endif
+    SB_CUDA(call, run_attention(job, workspace, planning));
+    return SB_OK;
+}
+
+}  // namespace hopper
+
+int sb_plan(sb_call* call) {
+    hopper::Workspace workspace = {nullptr};
+    const int status = hopper::enter(call, workspace, true);
+    call->workspace_bytes = workspace.bytes;
+    return status;
+}
+
+int sb_run(const sb_call* call) {
+    hopper::Workspace workspace = {call->workspace};
+    return hopper::enter(call, workspace, false);
+}

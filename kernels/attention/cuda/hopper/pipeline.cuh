@@ -1,0 +1,124 @@
+// How producers and consumers meet: a ring of slots in shared memory, and the launch that holds them.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include "wgmma.cuh"
+
+namespace hopper {
+
+constexpr int MAX_SHARED_BYTES = 227 * 1024;
+constexpr int BARRIER_BYTES = 8;
+
+DEVICE uint32_t shared_base() {
+    extern __shared__ __align__(SWIZZLE_BYTES) char shared[];
+    return uint32_t(__cvta_generic_to_shared(shared));
+}
+
+// True in one lane of a converged warp, always the same one.
+DEVICE bool elected() {
+    uint32_t chosen;
+    asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(chosen));
+    return chosen;
+}
+
+// Each slot has a barrier that TMA completes when the slot is full, and one that the consumers
+// complete when it is empty. Every thread keeps its own place in the ring.
+template <int SLOTS>
+struct Ring {
+    static constexpr int BYTES = SLOTS * 2 * BARRIER_BYTES;
+    uint32_t barriers;
+    uint32_t slot = 0, lap = 0;
+
+    DEVICE uint32_t full(uint32_t i) const { return barriers + i * BARRIER_BYTES; }
+    DEVICE uint32_t empty(uint32_t i) const { return full(SLOTS + i); }
+
+    // One thread calls this, and the block then synchronises.
+    DEVICE void create(int consumer_warps) const {
+        for (int i = 0; i < SLOTS; ++i) {
+            asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(full(i)) : "memory");
+            asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(empty(i)), "r"(consumer_warps)
+                         : "memory");
+        }
+        asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+    }
+
+    // The producer's next slot, once it is empty. It will be full when `bytes` have landed.
+    DEVICE uint32_t reserve(int bytes) {
+        wait(empty(slot), lap ^ 1);
+        asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(full(slot)), "r"(bytes)
+                     : "memory");
+        return advance();
+    }
+
+    // A consumer's next slot, once it is full.
+    DEVICE uint32_t acquire() {
+        wait(full(slot), lap);
+        return advance();
+    }
+
+    DEVICE void release(uint32_t i) const {
+        if (elected()) asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(empty(i)) : "memory");
+    }
+
+    DEVICE uint32_t advance() {
+        const uint32_t taken = slot;
+        if (++slot == SLOTS) slot = 0, lap ^= 1;
+        return taken;
+    }
+
+    static DEVICE void wait(uint32_t barrier, uint32_t parity) {
+        asm volatile(
+            "{ .reg .pred done;\n"
+            "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+            "@!done bra again; }" ::"r"(barrier),
+            "r"(parity)
+            : "memory");
+    }
+};
+
+// Consumer warpgroups use the tensor cores in turn, so that one's softmax runs beside another's products.
+template <int GROUPS>
+struct Turns {
+    int group;
+
+    DEVICE explicit Turns(int group) : group(group) {
+        if (group == GROUPS - 1) pass();
+    }
+    // Named barrier 0 belongs to __syncthreads.
+    DEVICE void take() const { asm volatile("bar.sync %0, %1;" ::"r"(1 + group), "n"(2 * GROUP) : "memory"); }
+    DEVICE void pass() const {
+        asm volatile("bar.arrive %0, %1;" ::"r"(group == GROUPS - 1 ? 1 : 2 + group), "n"(2 * GROUP) : "memory");
+    }
+    // After a warpgroup's last products: the turn does not go round again.
+    DEVICE void leave() const {
+        if (group != GROUPS - 1) pass();
+    }
+};
+
+// The producer warpgroup gives most of its registers to the consumers.
+template <int CONSUMER_GROUPS>
+struct Registers {
+    static constexpr int CONSUMER = CONSUMER_GROUPS == 2 ? 240 : 160, PRODUCER = CONSUMER_GROUPS == 2 ? 24 : 32;
+    static DEVICE void as_producer() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(PRODUCER)); }
+    static DEVICE void as_consumer() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(CONSUMER)); }
+};
+
+// A launch marked EARLY may start once the one before has called allow_next_launch, and has to call
+// await_previous_launch before it reads that one's results. This hides the launch latency.
+enum Start { IN_ORDER = 0, EARLY = 1 };
+DEVICE void allow_next_launch() { asm volatile("griddepcontrol.launch_dependents;"); }
+DEVICE void await_previous_launch() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+
+template <class Arguments>
+cudaError_t launch(void (*kernel)(Arguments), const Arguments& arguments, unsigned blocks, unsigned threads,
+                   int shared_bytes, cudaStream_t stream, Start start) {
+    cudaError_t error = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes);
+    if (error != cudaSuccess) return error;
+    cudaLaunchAttribute early = {cudaLaunchAttributeProgrammaticStreamSerialization};
+    early.val.programmaticStreamSerializationAllowed = start;
+    const cudaLaunchConfig_t config = {dim3(blocks), dim3(threads), size_t(shared_bytes), stream, &early, 1};
+    return cudaLaunchKernelEx(&config, kernel, arguments);
+}
+
+}  // namespace hopper

@@ -1,0 +1,134 @@
+// Moving panels between global memory, shared memory and registers.
+//
+// TMA reads zeros beyond a tensor's edge and drops writes there, so ragged sizes need no other code.
+#pragma once
+
+#include <cuda.h>
+
+#include "pipeline.cuh"
+
+namespace hopper {
+
+// [heads][rows][columns] of 16-bit values, whose rows start `pitch` values apart.
+struct Tensor {
+    const void* data;
+    int heads, rows, columns, pitch;
+};
+
+// TMA needs rows that start on a chunk.
+constexpr int CHUNK = CHUNK_BYTES / ELEMENT_BYTES;
+
+// The runtime finds the driver's function, so the library builds where there is no driver to link.
+inline decltype(&cuTensorMapEncodeTiled) find_encoder() {
+    void* function = nullptr;
+#if CUDART_VERSION >= 12050
+    cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault);
+#else
+    cudaGetDriverEntryPoint("cuTensorMapEncodeTiled", &function, cudaEnableDefault);
+#endif
+    return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
+}
+
+// Describes copies of one panel of `panel_rows` rows. False if the driver refuses.
+inline bool describe(CUtensorMap& map, const Tensor& tensor, int panel_rows) {
+    static const auto encode = find_encoder();
+    const cuuint64_t row_bytes = cuuint64_t(tensor.pitch) * ELEMENT_BYTES;
+    const cuuint64_t sizes[] = {cuuint64_t(tensor.columns), cuuint64_t(tensor.rows), cuuint64_t(tensor.heads)};
+    const cuuint64_t strides[] = {row_bytes, row_bytes * tensor.rows};
+    const cuuint32_t box[] = {PANEL, cuuint32_t(panel_rows), 1}, dense[] = {1, 1, 1};
+    return encode && encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 3, const_cast<void*>(tensor.data), sizes,
+                            strides, box, dense, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                            CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                            CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS;
+}
+
+struct Place {
+    int head, row, column;
+};
+
+DEVICE void prefetch_map(const CUtensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
+
+// One thread starts the copy of a ROWS x COLUMNS matrix; its bytes count towards `barrier`.
+template <int ROWS, int COLUMNS>
+DEVICE void load(uint32_t to, const CUtensorMap& map, Place from, uint32_t barrier) {
+#pragma unroll
+    for (int panel = 0; panel < COLUMNS / PANEL; ++panel)
+        asm volatile(
+            "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+            " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(to + panel * ROWS * PANEL_ROW_BYTES),
+            "l"(&map), "r"(from.column + panel * PANEL), "r"(from.row), "r"(from.head), "r"(barrier)
+            : "memory");
+}
+
+template <int COLUMNS>
+DEVICE void prefetch_to_l2(const CUtensorMap& map, Place from) {
+#pragma unroll
+    for (int panel = 0; panel < COLUMNS / PANEL; ++panel)
+        asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::"l"(&map),
+                     "r"(from.column + panel * PANEL), "r"(from.row), "r"(from.head));
+}
+
+// A warp's 16 rows of the first PANELS panels of a warpgroup's matrix in shared memory.
+// Warps never touch each other's rows, so they need no barrier between them.
+template <int PANELS>
+struct WarpRows {
+    static constexpr int PANEL_BYTES = GROUP_ROWS * PANEL_ROW_BYTES;
+    uint32_t start;
+
+    DEVICE WarpRows(uint32_t matrix, int warp)
+        : start(matrix + warp % GROUP_WARPS * WARP_ROWS * PANEL_ROW_BYTES) {}
+
+    // The chunk that this lane names when the warp moves the 16 columns of one step.
+    DEVICE uint32_t chunk(int step) const {
+        const int row = lane() % WARP_ROWS, index = step % PANEL_STEPS * 2 + lane() / WARP_ROWS;
+        return start + step / PANEL_STEPS * PANEL_BYTES + row * PANEL_ROW_BYTES +
+               (index ^ row % SWIZZLE_ROWS) * CHUNK_BYTES;
+    }
+
+    // Fills the registers of wgmma's left operand, four to a step.
+    DEVICE void read(uint32_t* to) const {
+#pragma unroll
+        for (int step = 0; step < PANELS * PANEL_STEPS; ++step, to += 4)
+            asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                         : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                         : "r"(chunk(step))
+                         : "memory");
+    }
+
+    // Sends 16 x COLUMNS values to global memory through these rows. pair(i) packs accumulators i and i + 1.
+    template <int COLUMNS, class Pair>
+    DEVICE void store(const CUtensorMap& map, Place to, Pair pair) const {
+        static_assert(COLUMNS % (PANELS * PANEL) == 0);
+#pragma unroll
+        for (int column = 0; column < COLUMNS; column += PANELS * PANEL) {
+            await_stores();
+#pragma unroll
+            for (int step = 0; step < PANELS * PANEL_STEPS; ++step) {
+                const int i = (column + step * STEP) / 2;
+                asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(chunk(step)),
+                             "r"(pair(i)), "r"(pair(i + 2)), "r"(pair(i + 4)), "r"(pair(i + 6))
+                             : "memory");
+            }
+            asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+            __syncwarp();
+            if (elected()) {
+#pragma unroll
+                for (int panel = 0; panel < PANELS; ++panel)
+                    asm volatile(
+                        "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];" ::"l"(&map),
+                        "r"(to.column + column + panel * PANEL), "r"(to.row), "r"(to.head),
+                        "r"(start + panel * PANEL_BYTES)
+                        : "memory");
+            }
+            asm volatile("cp.async.bulk.commit_group;" ::: "memory");
+        }
+    }
+
+    // Returns when TMA has read all that `store` left here.
+    DEVICE void await_stores() const {
+        asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
+        __syncwarp();
+    }
+};
+
+}  // namespace hopper
