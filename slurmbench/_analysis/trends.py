@@ -79,7 +79,7 @@ def crossings(line: pd.DataFrame, numeric: bool) -> pd.DataFrame:
             after = later[0] if later else steps[-1]
             found.append((one, other, behind[-1], after, x, not later, a["problem"] != b["problem"], rank))
     columns = ["winner", "loser", "before", "after", "x", "extrapolated", "cross_problem", "rank"]
-    table = pd.DataFrame(found, columns=columns)
+    table = pd.DataFrame(found, columns=columns).astype({"extrapolated": bool})
     return table.sort_values(["extrapolated", "cross_problem", "rank"], kind="stable").drop(columns="rank")
 
 
