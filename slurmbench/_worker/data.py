@@ -105,7 +105,7 @@ class Stage:
         if [spec(each) for each in draw.inputs] != [spec(each) for each in self.tensors]:
             raise ValueError("the workload gave inputs of another shape or type for the same point")
         for tensor, values in zip(self.tensors, draw.inputs, strict=True):
-            tensor.copy_(values)
+            tensor.data.copy_(values)  # leaves the version counter, which would tell a cache to refill
 
     def changed(self, draw: Draw) -> int | None:
         """The index of an input that no longer holds what was loaded."""

@@ -22,7 +22,8 @@ WALL_CALLS = 5
 GATE_SECONDS, GATE_LONGEST = 0.02, 1.0
 GATE_STRIKES = 2  # one expired gate may be a hiccup of the host
 # A variant that takes this many times longer on new values than on repeated ones remembers its answers.
-MEMORY_RATIO, MEMORY_TRIES = 3, 6
+MEMORY_RATIO = 3
+MEMORY_TRIES = 24  # noise alone then puts every new call above the repeats' median once in 25,000
 MEMORY_SLACK = {True: 5e-6, False: 2e-4}  # seconds, by whether the GPU is timing
 
 
@@ -217,15 +218,20 @@ class Trial:
         return new > MEMORY_RATIO * repeated + MEMORY_SLACK[self.on_gpu]
 
     def _refuse_memory(self) -> None:
-        """One slow call may be noise; the fastest of several, each on values never seen, is not."""
-        fresh, again = [], []
-        for number in range(MEMORY_TRIES):
-            with self._given(self.problem.draw(2 + number)):
-                once, twice = self._take(2)
-            fresh.append(once.seconds)
-            again.append(twice.seconds)
-            new, repeated = min(fresh), min(again)
-            if not self._much_slower(new, repeated):
+        """One slow call may be noise; the fastest of many, each on values never seen, is not.
+
+        New and repeated values are drawn and loaded alike, so that both calls meet the same caches
+        and the same sleeping threads.
+        """
+        fresh: list[float] = []
+        again: list[float] = []
+        for number in range(2, 2 + MEMORY_TRIES):
+            for seconds in (fresh, again):
+                with self._given(self.problem.draw(number)):
+                    seconds.append(self._take()[0].seconds)
+            if len(again) > 2 and not self._much_slower(min(fresh), min(again)):
                 return
-        times = f"{new * 1e3:.3g} ms on new values and {repeated * 1e3:.3g} ms on repeated ones"
-        raise Wrong(f"caches its answer by the inputs' contents: it takes {times}", self.rel_error)
+        new, repeated = min(fresh), statistics.median(again)
+        if self._much_slower(new, repeated):
+            times = f"{new * 1e3:.3g} ms on new values and {repeated * 1e3:.3g} ms on repeated ones"
+            raise Wrong(f"caches its answer by the inputs' contents: it takes {times}", self.rel_error)

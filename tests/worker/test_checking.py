@@ -14,6 +14,7 @@ VERDICTS = {
     "last_row_unwritten": ("incorrect", r"16 of 65,536 .* never written.* \[0, 0, 4095, 0\]"),
     "cached_by_address": ("incorrect", r"the answer to earlier inputs"),
     "cached_by_shape": ("incorrect", r"the answer to earlier inputs"),
+    "cached_by_version": ("incorrect", r"the answer to earlier inputs"),
     "cached_by_content": ("incorrect", r"caches its answer by the inputs' contents"),
     "wrong_later": ("incorrect", r"right at first, but .*rel_error"),
     "changes_input": ("incorrect", r"changed input 1"),
@@ -60,6 +61,13 @@ def test_honest_kernels_pass_in_every_dtype_and_mask(tmp_path, device):
         assert (row["rel_error"] < 1e-5) == exact
         # A mask changes the answer wholly, which is approx_error's business and not rel_error's.
         assert (row["approx_error"] > 0.5) == (row["override"]["mask"] != "none")
+
+
+def test_a_slow_first_call_is_not_taken_for_a_cache(tmp_path):
+    variant = {"python": f"{FIXTURES}/wrong.py:slow_to_wake", "device": "cpu", "params": {"threads": 1}}
+    grid = {"seq_len": [8, 16, 24, 32], "head_dim": 8}
+    rows = measure(tmp_path, {"grid": grid, "variants": {"honest": variant}})
+    assert [row["detail"] for row in rows] == [None] * 4
 
 
 def test_rates_beyond_the_hardware_are_implausible(tmp_path):
