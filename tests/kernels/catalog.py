@@ -11,6 +11,7 @@ from pathlib import Path
 
 from slurmbench._build.native import LIBRARY, build_native
 from slurmbench._config.schema import Variant
+from slurmbench._config.values import scalar
 from slurmbench._config.variants import with_paths
 from slurmbench._config.workloads import built_in_workloads, declared_kernels
 
@@ -32,7 +33,7 @@ class Kernel:
 
     @property
     def all_params(self):
-        return self.variant.params | self.params
+        return {name: scalar(text) for name, text in self.variant.params.items()} | self.params
 
     def changed(self, params=None, flags=(), **fields):
         variant = self.variant.model_copy(update={"flags": [*self.variant.flags, *flags], **fields})

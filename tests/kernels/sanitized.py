@@ -1,9 +1,10 @@
-"""The program that compute-sanitizer runs: each CUDA kernel at small ragged sizes.
+"""The program that compute-sanitizer runs: the CUDA kernels named, at small ragged sizes.
 
 It prints the kernels that ran. The tensors have no guard bands, which would hide a read just outside.
 """
 
 import contextlib
+import sys
 
 import torch
 from catalog import CUDA
@@ -24,7 +25,7 @@ def kernels(arch):
 
 def main():
     arch = visible_arch()
-    for kernel in kernels(arch):
+    for kernel in (each for each in kernels(arch) if str(each) in sys.argv[1:]):
         built, shapes = kernel.build(arch), SHAPES[kernel.workload]
         every_mask = points(kernel.workload, shapes, ["float16"], MASKS)
         for point in every_mask + points(kernel.workload, shapes[1:2] or shapes, ["float32"], MASKS[1:2]):

@@ -2,6 +2,7 @@ import os
 import re
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import sanitized
@@ -11,6 +12,7 @@ from exercise import MASKS, attention, check, points, problem, subject
 from harness import measure
 
 from slurmbench._errors import Unsupported
+from slurmbench._host import granted_cores
 from slurmbench._toolchain import find_cuda_tool
 from slurmbench._worker.nvml import visible_arch
 
@@ -134,9 +136,16 @@ def test_clean_under_compute_sanitizer(tool):
     command = [sanitizer, "--tool", tool, "--error-exitcode", "1", sys.executable, sanitized.__file__]
     # With torch's cache off each tensor is an allocation of its own, whose bounds the tool knows.
     environment = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
-    done = subprocess.run(command, env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout[-6000:] + done.stderr[-2000:]
-    assert re.search(r"ERROR SUMMARY: 0 errors|RACECHECK SUMMARY: 0 hazards", done.stdout), done.stdout[
-        -6000:
-    ]
-    assert set(re.findall(r"(?m)^ran (\S+)", done.stdout)) == set(map(str, kernels))
+    names = [str(kernel) for kernel in kernels]
+    lanes = min(len(names), max(1, granted_cores() // 2))  # racecheck's time goes on the host
+
+    def check_lane(lane):
+        mine = names[lane::lanes]
+        done = subprocess.run([*command, *mine], env=environment, capture_output=True, text=True)
+        said = done.stdout[-6000:] + done.stderr[-2000:]
+        assert done.returncode == 0, said
+        assert re.search(r"ERROR SUMMARY: 0 errors|RACECHECK SUMMARY: 0 hazards", done.stdout), said
+        assert set(re.findall(r"(?m)^ran (\S+)", done.stdout)) == set(mine)
+
+    with ThreadPoolExecutor(lanes) as pool:
+        list(pool.map(check_lane, range(lanes)))
