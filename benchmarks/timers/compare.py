@@ -67,7 +67,7 @@ def nvbench(scratch: Path) -> list[Measured]:
     found = []
     for state in json.loads(output.read_text())["benchmarks"][0]["states"]:
         values = {each["tag"]: each["data"][0]["value"] for each in state["summaries"] if each.get("data")}
-        found.append((float(values["nv/cold/time/gpu/mean"]) * 1e6, float(values["nv/cold/walltime"])))
+        found.append((float(values["nv/cold/time/gpu/median"]) * 1e6, float(values["nv/cold/walltime"])))
     return found
 
 
@@ -85,7 +85,8 @@ def do_bench(sweep: Sweep) -> list[Measured]:
 
 
 def main() -> None:
-    sweep = load_sweep(Path(__file__).with_name("spin.yaml"))
+    one_side_stream = "where=mode == 'plain' or microseconds == 1000"
+    sweep = load_sweep(Path(__file__).with_name("spin.yaml"), settings=[one_side_stream])
     if len(sys.argv) > 1:
         run_nvbench(sweep, sys.argv[1])
         return
