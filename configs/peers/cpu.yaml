@@ -1,5 +1,5 @@
 # cpu/simd against PyTorch on the same threads: all the cores that the job is given.
-name: cpu
+name: peers-cpu
 
 grid:
   - {heads: 4, seq_len: 1024, head_dim: 32}
@@ -13,3 +13,5 @@ variants:
   eager: {kernel: torch/eager, device: cpu}
   simd: {kernel: cpu/simd}
 baseline: sdpa
+
+measure: {max_time: 0.5}

@@ -15,8 +15,10 @@ grid:
 
 variants:
   cudnn: {kernel: torch/sdpa, params: {backend: cudnn}}
-  flash: {kernel: torch/sdpa, params: {backend: flash}}
-  efficient: {kernel: torch/sdpa, params: {backend: efficient}}  # the fused back end that a V100 has
   hopper: {kernel: cuda/hopper}
-  tensor_core: {kernel: cuda/tensor_core}
+  # A V100 has neither bfloat16 nor any other fused back end.
+  efficient: {kernel: torch/sdpa, params: {backend: efficient}, where: &v100 [head_dim <= 128, dtype == 'float16']}
+  tensor_core: {kernel: cuda/tensor_core, where: *v100}
 baseline: cudnn
+
+measure: {max_time: 0.15}

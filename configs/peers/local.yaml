@@ -13,3 +13,5 @@ variants:
   flex: {kernel: torch/flex}
   hopper: {kernel: cuda/hopper}
 baseline: flex
+
+measure: {max_time: 0.15}

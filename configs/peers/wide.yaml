@@ -8,10 +8,11 @@ grid:
 
 variants:
   eager: {kernel: torch/eager}
-  # cuDNN and flash stop at head_dim 256, and are skipped above it.
-  cudnn: {kernel: torch/sdpa, params: {backend: cudnn}}
-  flash: {kernel: torch/sdpa, params: {backend: flash}}
+  cudnn: {kernel: torch/sdpa, params: {backend: cudnn}, where: head_dim <= 256}
+  flash: {kernel: torch/sdpa, params: {backend: flash}, where: head_dim <= 256}
   efficient: {kernel: torch/sdpa, params: {backend: efficient}}  # the fused back end that a V100 has
   hopper: {kernel: cuda/hopper}
   tensor_core: {kernel: cuda/tensor_core}
 baseline: eager
+
+measure: {max_time: 0.15}
