@@ -1,0 +1,100 @@
+"""cuda/hopper and cuda/tensor_core choose a path by the problem's size. These problems reach each one."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from catalog import find
+from exercise import MASKS, _problem, attention, call, check, points, problem, subject, verify
+
+from slurmbench._worker.data import Draw
+from slurmbench._worker.nvml import visible_arch
+
+pytestmark = pytest.mark.gpu
+
+HOPPER, TENSOR_CORE = find("cuda/hopper"), find("cuda/tensor_core")
+KERNELS = [
+    HOPPER,
+    TENSOR_CORE,
+    TENSOR_CORE.changed({"max_shortcut": "softmax"}),  # a V100's tiles
+    TENSOR_CORE.changed({"max_shortcut": "none"}),  # an unknown fragment layout
+]
+# (batch, heads, seq_len, head_dim)
+PATHS = {
+    "split-keys": [(1, 1, 2100, 40), (1, 2, 1100, 128), (1, 1, 1500, 250)],
+    "several-tiles-a-block": [(1, 67, 650, 56), (3, 45, 391, 128), (1, 71, 391, 200)],
+    "one-block-of-keys-a-tile": [(1, 401, 50, 64), (1, 401, 50, 100), (1, 401, 50, 256)],
+    "tile-edges": [(1, 2, n, d) for n in (64, 65, 128, 129, 192, 193) for d in (64, 128, 256, 257)],
+    "two-products": [(1, 1, 1000, 520), (1, 1, 2000, 1000), (2, 3, 1100, 520), (1, 1, 4000, 1020)],
+}
+
+
+@pytest.fixture(scope="module")
+def libraries():
+    arch = visible_arch()
+    runnable = [each for each in KERNELS if each.runs_on(arch)]
+    with ThreadPoolExecutor() as pool:
+        return dict(zip(map(str, runnable), pool.map(lambda each: each.build(arch), runnable), strict=True))
+
+
+@pytest.fixture(params=KERNELS, ids=str)
+def kernel(request):
+    if not request.param.runs_on(visible_arch()):
+        pytest.skip(f"{request.param.name} is not for sm_{visible_arch()}")
+    return request.param
+
+
+@pytest.fixture
+def built(kernel, libraries):
+    return libraries[str(kernel)]
+
+
+@pytest.fixture(autouse=True)
+def forget_problems():
+    """Kept for the whole session, they would outgrow a 16 GB GPU."""
+    yield
+    _problem.cache_clear()
+
+
+def masks(kernel):
+    return (*MASKS, ("local", 300)) if kernel is HOPPER else MASKS[:2]
+
+
+def dtypes():
+    return ["float16", "bfloat16"] if visible_arch() >= 80 else ["float16"]
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_right_on_each_path(kernel, built, path):
+    check(kernel, built, points("attention", PATHS[path], dtypes(), masks(kernel)))
+
+
+def test_right_when_the_weights_outgrow_their_workspace(kernel, built):
+    check(kernel, built, [attention((1, 9, 8200, 264), "float16", "causal")])
+
+
+@pytest.mark.parametrize("heads", [1, 40], ids=["split-keys", "whole-rows"])
+@pytest.mark.parametrize("head_dim", [64, 128, 256, 576])
+def test_softmax_follows_drifting_logits(kernel, built, heads, head_dim):
+    """Both kernels let a row's offset trail its maximum, which random inputs never push out of range."""
+    for point in points("attention", [(1, heads, 900, head_dim)], dtypes(), masks(kernel)):
+        posed = problem(kernel, point)
+        native = subject(kernel, built, posed)
+        for ends in (-150, 150), (150, -150), (-150, -140), (0, 12), (0, 40), (140, 150):
+            q, k, v = (each.clone() for each in posed.first.inputs)
+            q[..., 0], k[..., 0] = head_dim**0.5, torch.linspace(*ends, 900)  # the root undoes the scale
+            draw = Draw(posed, (q, k, v))
+            verify(call(native, draw), draw)
+
+
+@pytest.mark.parametrize("path", ["split-keys", "several-tiles-a-block", "two-products"])
+def test_every_call_gives_the_same_bits(kernel, built, path):
+    """No sum depends on the order in which blocks run, so any difference is a race."""
+    for point in points("attention", PATHS[path], ["float16"], masks(kernel)):
+        posed = problem(kernel, point)
+        native = subject(kernel, built, posed)
+        first = call(native, posed.first)[0].clone()
+        for _ in range(20):
+            native.reset()
+            native.call()
+            assert torch.equal(native.outputs()[0], first), point
