@@ -34,7 +34,7 @@ def with_bounds(cases: pd.DataFrame) -> pd.DataFrame:
         dram_throughput=(cases["dram_read_throughput"] + cases["dram_write_throughput"]).fillna(
             dram_bytes / seconds
         ),
-        compute_share=cases["tflops"] * 1e12 / cases["peak_flops"],
+        compute_share=(cases["tflops"] * 1e12 / cases["peak_flops"]).where(cases["peak_holds"]),
         memory_share=traffic / seconds / cases["peak_bytes"],
         stall_share=stalls.max(axis=1),
     )

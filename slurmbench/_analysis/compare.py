@@ -18,6 +18,7 @@ import pandas as pd
 from slurmbench._analysis import words
 from slurmbench._analysis.load import Results, load_results
 from slurmbench._analysis.parts import axis_values, make_part
+from slurmbench._columns import UNFINISHED
 from slurmbench._errors import InputError
 
 FALSE_ALARMS = 0.01  # the chance that any case of an unchanged run is called changed
@@ -32,7 +33,7 @@ DEVICE_TIMERS = ("cupti", "events")
 DEVICE_JITTER_MS = 0.0001  # of a kernel's start and end, which matters at a few microseconds
 LEAST_FOR_DRIFT = 3  # cases of one variant
 STRETCHES = 4  # into which a case's samples are cut, to see its time wander
-SCATTER_WITHOUT_INTERVAL = 0.03
+SCATTER_WITHOUT_INTERVAL = 0.03  # unless a device's timer gave several samples, which show their own
 
 COLUMNS = [
     *("case_id", "variant", "params", "override", "point", "old_status", "new_status", "old_ms", "new_ms"),
@@ -78,7 +79,8 @@ def compare_runs(
     table["ratio_low"], table["ratio_high"] = np.exp(change - Z_95 * error), np.exp(change + Z_95 * error)
     table["p_value"] = _holm((change / error).dropna().map(lambda z: math.erfc(abs(z) / math.sqrt(2))))
 
-    table["verdict"], table["detail"] = _verdicts(table, after, threshold)
+    busy = before["busy"].eq(True) | after["busy"].eq(True)
+    table["verdict"], table["detail"] = _verdicts(table, after, busy, threshold)
     table["regression"] = table["verdict"].isin(["slower", "broken"])
     table = table.rename_axis("case_id").reset_index()[[*COLUMNS, "label", "where"]]
     table.attrs["warnings"] = _warnings(runs, before, after, relative)
@@ -90,10 +92,9 @@ def _cases(run: Results, relative: bool) -> pd.DataFrame:
     part = make_part(run)
     cases = part.cases.set_index("case_id")
     cases["value"] = cases["time_ms"]
-    cases["variance"] = [
-        _scatter(*row) ** 2
-        for row in zip(cases["samples_ms"], cases["time_low_ms"], cases["time_high_ms"], strict=True)
-    ]
+    taken = cases[["samples_ms", "time_low_ms", "time_high_ms", "timer"]]
+    cases["variance"] = [_scatter(*row) ** 2 for row in taken.itertuples(index=False)]
+    cases["busy"] = ["busy_cpu" in flags for flags in cases["flags"]]
     cases["variance"] += (DEVICE_JITTER_MS / cases["time_ms"]) ** 2
     cases["is_baseline"] = relative & (cases["variant"] == part.baseline)
     if relative:
@@ -102,16 +103,19 @@ def _cases(run: Results, relative: bool) -> pd.DataFrame:
         base = cases[cases["is_baseline"] & cases["timed"]].drop_duplicates("point").set_index("point")
         cases["value"] = (cases["value"] / cases["point"].map(base["value"])).mask(cases["is_baseline"])
         cases["variance"] += cases["point"].map(base["variance"])
+        cases["busy"] |= cases["point"].isin(base.index[base["busy"]])
     points = map(json.dumps, axis_values(run.cases, run.manifest))
     cases["point"] = pd.Series(list(points), index=[words.clean(text) for text in run.cases["case_id"]])
     return cases
 
 
-def _scatter(samples: list[float], low: float, high: float) -> float:
+def _scatter(samples: list[float], low: float, high: float, timer: str) -> float:
     """The standard error of a log median, or how far the time wandered during the run if that is more."""
     logs = np.log([sample for sample in samples if sample > 0])
     if not low > 0:
-        return max(SCATTER_WITHOUT_INTERVAL, float(logs.std(ddof=1)) if len(logs) > 1 else 0)
+        if len(logs) < 2:
+            return SCATTER_WITHOUT_INTERVAL
+        return max(0 if timer in DEVICE_TIMERS else SCATTER_WITHOUT_INTERVAL, float(logs.std(ddof=1)))
     error = math.log(high / low) / (2 * Z_95)
     if len(logs) < 2 * STRETCHES:
         return error
@@ -133,7 +137,9 @@ def _holm(p_values: pd.Series) -> pd.Series:
     return (ascending * np.arange(len(ascending), 0, -1)).cummax().clip(upper=1)
 
 
-def _verdicts(table: pd.DataFrame, after: pd.DataFrame, threshold: float) -> tuple[np.ndarray, np.ndarray]:
+def _verdicts(
+    table: pd.DataFrame, after: pd.DataFrame, busy: pd.Series, threshold: float
+) -> tuple[np.ndarray, np.ndarray]:
     old, new, limit = table["old_status"], table["new_status"], 1 + threshold
     significant = table["p_value"] < FALSE_ALARMS
     large = (table["ratio"] > limit) | (table["ratio"] < 1 / limit)
@@ -143,12 +149,14 @@ def _verdicts(table: pd.DataFrame, after: pd.DataFrame, threshold: float) -> tup
         (old.isna(), "added", ""),
         (new.isna(), "removed", ""),
         (new == "pending", "pending", "has not run yet"),
+        (old.isin(UNFINISHED), "added", "was " + old.fillna("")),
         ((old == "ok") & (new != "ok"), "broken", became),
         (table["old_ms"].notna() & table["new_ms"].isna(), "broken", became),
         (table["old_ms"].isna() & table["new_ms"].notna(), "fixed", "was " + old.fillna("")),
         (table["new_ms"].isna(), "untimed", new.fillna("")),
         (after["is_baseline"].eq(True), "baseline", ""),
         (table["ratio"].isna(), "inconclusive", "the baseline has no time at this point"),
+        (busy, "inconclusive", "timed on busy cores"),
         (significant & large & (table["ratio"] > 1), "slower", ""),
         (significant & large, "faster", ""),
         ((table["ratio_low"] >= 1 / limit) & (table["ratio_high"] <= limit), "same", ""),
@@ -166,6 +174,8 @@ def _warnings(runs: list[Results], before: pd.DataFrame, after: pd.DataFrame, re
         found.append(f"OLD and NEW are the same run, {runs[0].folder.name}.")
     both = before["time_ms"].notna() & after["time_ms"].notna()
     old, new = before[both], after[both]
+    if not both.any():
+        found.append("No case has a time in both runs.")
     advice = "" if relative else " --relative judges each variant against its own run's baseline."
 
     def differing(column: str) -> str:
@@ -183,7 +193,7 @@ def _warnings(runs: list[Results], before: pd.DataFrame, after: pd.DataFrame, re
     caches = [run.manifest.get("measure", {}).get("cache") for run in runs]
     if caches[0] != caches[1]:
         found.append(f"measure.cache differs: {caches[0]} then {caches[1]}.")
-    for flag in ("throttled", "shared_gpu"):
+    for flag in ("throttled", "shared_gpu", "busy_cpu"):
         if flagged := sum(flag in a or flag in b for a, b in zip(old["flags"], new["flags"], strict=True)):
             found.append(f"{words.count(flagged, 'case')} had the flag {flag} in one run or both.")
     if gone := int(after["status"].isna().sum()):

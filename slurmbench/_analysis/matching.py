@@ -32,9 +32,11 @@ def sentences(parts: Sequence[Part], table: pd.DataFrame) -> list[str]:
     for index, part in list(enumerate(parts))[1:]:
         speedups = table[f"speedup_{index}"].dropna()
         if not speedups.empty:
+            mean, least, most = map(
+                words.relative, (ranking.geometric_mean(speedups), speedups.min(), speedups.max())
+            )
             found.append(
-                f"Over {words.count(len(speedups), 'case')} that are ok in both, {words.name(part.name)} is "
-                f"{words.relative(ranking.geometric_mean(speedups))} than {words.name(parts[0].name)} by geometric "
-                f"mean, from {words.relative(speedups.min())} to {words.relative(speedups.max())}."
+                f"{words.name(part.name)} is {mean} than {words.name(parts[0].name)}, by the geometric mean "
+                f"of {words.count(len(speedups), 'case')} ok in both (from {least} to {most})."
             )
     return found

@@ -16,6 +16,7 @@ Beside the result columns, `Part.cases` has:
     ok, timed, library, on_gpu
     peak_flops, peak_bytes   the ceilings that the case's job measured on its device, per second
     peak_dtype               the dtype of peak_flops
+    peak_holds               false where the cases show that peak_flops is no ceiling
 
 The axes are kept apart in `Part.points`, so that users may call an axis anything.
 """
@@ -43,6 +44,7 @@ PHASES = {
 }
 _TIMES = ["time_ms", "time_low_ms", "time_high_ms", "wall_ms", "speedup", "tflops", "total_ms", *PHASES]
 _TEXTS = [column for column, kind in RESULT_COLUMNS.items() if kind == "string"]
+BEATEN = 1.25  # times a ceiling; a good kernel can pass the library product that set it, but not by this
 _AXIS_TYPES = {"int": int, "float": float, "bool": bool}
 
 
@@ -102,6 +104,7 @@ def make_part(results: Results, name: str = "", chosen: pd.Series | None = None)
         cases[key] = cases["variant"].isin([variant for variant in declared if declared[variant].get(key)])
     order = {variant: index for index, variant in enumerate(dict.fromkeys([*declared, *cases["variant"]]))}
     cases = cases.iloc[np.lexsort((cases["point"], cases["variant"].map(order)))].reset_index(drop=True)
+    cases = cases.copy()  # joins the columns into a few blocks, which makes every selection of rows quicker
     used = cases[cases["timed"]].sort_values("on_gpu", ascending=False, kind="stable")
     devices = " and ".join(filter(None, dict.fromkeys(used["device"])))
     return Part(name, devices, results, cases, points, fixed)
@@ -230,3 +233,7 @@ def _add_hardware(cases: pd.DataFrame, problems: list[dict[str, Any]], results: 
         rows.append((record.get("flops_per_s", {}).get(dtype), record.get("bytes_per_s"), str(dtype)))
     flops, bandwidth, cases["peak_dtype"] = zip(*rows, strict=True)
     cases["peak_flops"], cases["peak_bytes"] = np.array(flops, float), np.array(bandwidth, float)
+    # On a GPU, a case that beats its ceiling has faster arithmetic, such as TF32. On a CPU, the
+    # ceiling itself is low: it was measured on busy cores, or by a BLAS that does not suit them.
+    beaten = cases["tflops"] * 1e12 > BEATEN * cases["peak_flops"]
+    cases["peak_holds"] = ~beaten & (cases["on_gpu"] | ~beaten.groupby(cases["device"]).transform("any"))

@@ -58,6 +58,7 @@ def crossings(line: pd.DataFrame, numeric: bool) -> pd.DataFrame:
     Ties are not evidence of either order. An `extrapolated` crossing lies beyond the last step,
     at about `x`. The most telling come first: those within one problem, and near the front.
     """
+    line = line[["series", "step", "x", "value", "low", "high", "problem"]]
     series = {
         name: rows.set_index("step").to_dict("index") for name, rows in line.groupby("series", sort=False)
     }

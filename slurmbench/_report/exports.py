@@ -22,6 +22,7 @@ _LATEX = str.maketrans(
         "<": r"\textless{}",
         ">": r"\textgreater{}",
         "|": r"\textbar{}",
+        "`": r"\`{}",
         # At the start of a row, these would be read as options of the line break before it.
         "[": "{[}",
         "]": "{]}",
@@ -68,7 +69,7 @@ def to_latex(table: Table) -> str:
     """A bare tabular for \\input, so that the paper sets the caption and the size."""
 
     def escape(text: str) -> str:
-        return text.translate(_LATEX)
+        return re.sub(r"([-'])(?=\1)", r"\1{}", text.translate(_LATEX))  # no dash from the -- of an option
 
     lines = [
         f"% {escape(table.title)}. {escape(table.caption)}".rstrip(),
@@ -94,7 +95,7 @@ def to_latex(table: Table) -> str:
 def _marked(column: Column, escape: Any, bold: str) -> list[str]:
     texts = [
         escape(text) if isinstance(cell, str) else text
-        for cell, text in zip(column.cells, column.texts(), strict=True)
+        for cell, text in zip(column.cells, column.texts, strict=True)
     ]
     for row, mark in column.marks.items():
         texts[row] = (bold.format(texts[row]) if mark in ("win", "tie") else texts[row]) + SUFFIXES.get(

@@ -124,7 +124,7 @@ def _body(table: Table, rows: int) -> Markup:
                     else plain
                 )
                 + html.escape(text)
-                for row, text in enumerate(column.texts()[:rows])
+                for row, text in enumerate(column.texts[:rows])
             ]
         )
     return Markup("".join(f"<tr>{''.join(cells)}" for cells in zip(*columns, strict=True)))

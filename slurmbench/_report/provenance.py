@@ -60,8 +60,8 @@ def _method(part: Part) -> list[str]:
     lines = [f"Timer {timer}: {_TIMERS[timer]}." for timer in timers if timer in _TIMERS]
     if measure and timers:
         lines.append(
-            "A time is the median sample, with a 95% interval from order statistics. Sampling stopped once the "
-            f"interval was within {measure['precision']:.1%} of the median, or after {measure['max_time']:g} s."
+            "A time is the median sample, with a 95% interval from order statistics. Sampling aimed at "
+            f"{measure['precision']:.1%} of the median and took at most {measure['max_time']:g} s a case."
             + (f" The GPU's L2 cache was {measure['cache']}." if cases["on_gpu"].any() else "")
         )
     lines.append(

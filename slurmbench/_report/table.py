@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from slurmbench._analysis import words
@@ -30,6 +31,7 @@ class Column:
     def full_title(self) -> str:
         return f"{self.title} ({self.group})" if self.group else self.title
 
+    @cached_property
     def texts(self) -> list[str]:
         return [self._text(cell) for cell in self.cells]
 

@@ -29,7 +29,7 @@ def _axes(part: Part, points: Sequence[int]) -> list[Column]:
 
 
 def _numbers(rows: pd.DataFrame, title: str, column: str, digits: int = DIGITS, unit: float = 1) -> Column:
-    return Column(title, (rows[column].astype(float) / unit).tolist(), digits)
+    return Column(title, (rows[column].to_numpy(float) / unit).tolist(), digits)
 
 
 def _errors(rows: pd.DataFrame) -> list[Column]:
@@ -135,6 +135,7 @@ def _across(part: Part, name: str, title: str, caption: str, column: str) -> Tab
     )
     chosen = cases.loc[[*ranking.fastest_settings(cases, by).index, *untimed.index]]
     chosen = chosen.drop_duplicates(["point", "series"]).join(ranking.standings(cases, by)["outcome"])
+    chosen = chosen[["point", "problem", "series", "status", "outcome", column]]
     points, problems = range(len(part.points)), ranking.problems(cases)
     columns = _axes(part, points)
     for problem in problems:

@@ -52,7 +52,7 @@ def _cells(column: Column) -> list[Text]:
     room = max(map(len, suffixes), default=0)
     return [
         Text(text + suffix.ljust(room, "\N{NO-BREAK SPACE}"), _STYLES.get(column.marks.get(row, ""), ""))
-        for row, (text, suffix) in enumerate(zip(column.texts(), suffixes, strict=True))
+        for row, (text, suffix) in enumerate(zip(column.texts, suffixes, strict=True))
     ]
 
 

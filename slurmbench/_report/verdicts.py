@@ -16,6 +16,7 @@ from slurmbench._report.table import Column, Table, filled
 NOTABLE = ("broken", "slower", "faster", "fixed")
 # Keeps the Markdown within the 65,536 characters of a comment on GitHub.
 MOST_ROWS, LONGEST_DETAIL = 100, 120
+MOST_BROKEN = 10  # whose messages are printed
 
 
 @dataclass(frozen=True)
@@ -36,8 +37,14 @@ class Verdicts:
 
     def print(self) -> None:
         out = terminal.console()
-        table = self._table(self._sorted())
-        terminal.print_table(out, table, max(MOST_ROWS, self._regressions))
+        rows = self._sorted()
+        if len(rows) > terminal.MOST_ROWS:
+            rows = rows[rows["verdict"].isin([*NOTABLE, "inconclusive"])]
+        if not rows.empty:
+            table = self._table(rows.assign(detail=""))
+            terminal.print_table(out, table, max(terminal.MOST_ROWS, self._regressions))
+        for row in rows[rows["verdict"] == "broken"][:MOST_BROKEN].itertuples():
+            out.print(Text(f"{row.label}{' at ' if row.where else ''}{row.where} is {_short(row.detail)}"))
         for warning in self.cases.attrs["warnings"]:
             out.print(Text(f"Warning: {warning}", "yellow"))
         out.print(Text(self._headline, "bold red" if self._regressions else "bold green"), Text(self._counts))
@@ -92,9 +99,6 @@ class Verdicts:
             f"{low:.3f} to {high:.3f}" if low > 0 else ""
             for low, high in zip(rows["ratio_low"], rows["ratio_high"], strict=True)
         ]
-        details = [
-            text if len(text) <= LONGEST_DETAIL else text[:LONGEST_DETAIL] + "..." for text in rows["detail"]
-        ]
         keys = filled([Column("variant", rows["label"].tolist()), Column("point", rows["where"].tolist())])
         columns = [
             Column("verdict", rows["verdict"].tolist(), marks=bad),
@@ -102,6 +106,11 @@ class Verdicts:
             Column("new (ms)", rows["new_ms"].tolist(), 4),
             Column("relative ratio" if self.relative else "new / old", rows["ratio"].tolist(), 4),
             Column("95% interval", intervals),
-            Column("note", [text.replace("\n", " ") for text in details]),
+            Column("note", [_short(text) for text in rows["detail"]]),
         ]
         return Table("verdicts", self._title, "", [*keys, *filled(columns)], len(keys))
+
+
+def _short(detail: str) -> str:
+    line = detail.replace("\n", " ")
+    return line if len(line) <= LONGEST_DETAIL else line[:LONGEST_DETAIL] + "..."

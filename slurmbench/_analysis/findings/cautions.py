@@ -8,7 +8,7 @@ import pandas as pd
 
 from slurmbench._analysis import axes, bounds, trends, words
 from slurmbench._analysis.findings.speed import Finding
-from slurmbench._analysis.parts import Part
+from slurmbench._analysis.parts import BEATEN, Part
 
 UNTIMED = {
     "incorrect": "gave a wrong answer",
@@ -22,6 +22,7 @@ UNTIMED = {
     "skipped": "could not run here",
 }
 DOUBTS = {
+    "busy_cpu": "timed while the cores were busy with other work",
     "noisy": "noisy, with an interval wider than 5% of the time",
     "throttled": "timed while the GPU slowed its clock",
     "shared_gpu": "timed while another process used the GPU",
@@ -83,8 +84,8 @@ def _approximations(cases: pd.DataFrame) -> Iterator[Finding]:
 def _warnings(part: Part) -> Iterator[Finding]:
     cases, manifest = part.cases, part.results.manifest
     for variant, rows in bounds.idle_tensor_cores(cases).groupby("variant", sort=False):
-        text = f"is declared to use tensor cores, but its tensor pipe was idle in {words.count(len(rows), 'case')}"
-        yield "warning", "counters", f"{words.name(variant)} {text}."
+        text = "is declared to use tensor cores, but its tensor pipe was idle in"
+        yield "warning", "counters", f"{words.name(variant)} {text} {words.count(len(rows), 'case')}."
     for variant, declared in manifest.get("variants", {}).items():
         if declared.get("tolerance"):
             text = f"is checked against its own tolerance, {words.error(declared['tolerance'])}"
@@ -95,6 +96,10 @@ def _warnings(part: Part) -> Iterator[Finding]:
         rows = timed[timed["flags"].map(lambda flags, flag=flag: flag in flags).astype(bool)]
         if not rows.empty:
             yield "warning", "cases", f"{_of(rows)} {'was' if len(rows) == 1 else 'were'} {meaning}."
+    excess = timed["tflops"] * 1e12 / timed["peak_flops"]
+    if excess.max() > BEATEN:
+        text = f"ran at up to {words.factor(excess.max())} the measured peak, so that is no true ceiling"
+        yield "warning", "roofline", f"{_of(timed[excess > BEATEN])} {text}."
     spilling = timed[timed["spill_bytes"] > 0]
     if not spilling.empty:
         most = f"up to {spilling['spill_bytes'].max():,.0f} bytes a thread"

@@ -57,10 +57,14 @@ def _crossings(line: pd.DataFrame, dimension: axes.Dimension) -> Iterator[str]:
     ]
     sentences += [
         f"Extrapolated, not measured: {words.name(row.winner)} would overtake {words.name(row.loser)}"
-        f"{_other_problem(row.cross_problem)} near {dimension.title} = {float(f'{row.x:.2g}'):.10g}{_facet(line)}"
+        f"{_other_problem(row.cross_problem)} near {dimension.title} = {_roughly(row.x)}{_facet(line)}"
         for row in found[found["extrapolated"]].itertuples()
     ]
     yield from sentences[:MOST_CROSSINGS]
+
+
+def _roughly(value: float) -> str:
+    return f"{float(f'{value:.2g}'):.10g}"
 
 
 def _other_problem(crossed: bool) -> str:

@@ -16,7 +16,8 @@ from slurmbench._report.figures.canvas import Drawing, Looks, Picture
 from slurmbench._report.figures.measures import measures
 
 # Drawing time goes by the panel, so the curves of a part share this many.
-PANELS = 120
+PANELS, PANELS_OF_LARGE_RUN = 160, 45
+LARGE_RUN = 2000  # cases
 FEWEST_PANELS, MOST_PANELS = 3, 16  # of one figure
 
 
@@ -54,7 +55,8 @@ def style() -> Iterator[None]:
 def drawings(part: Part, looks: Looks) -> Iterator[Drawing | None]:
     yield rows.overview(part, looks)
     dimensions, shown = axes.dimensions(part.points), list(measures(part))
-    most = PANELS // max(1, len(dimensions) * len(shown))
+    budget = PANELS if len(part.cases) < LARGE_RUN else PANELS_OF_LARGE_RUN
+    most = budget // max(1, len(dimensions) * len(shown))
     any_curve = False
     for measure in shown:
         for dimension in dimensions:

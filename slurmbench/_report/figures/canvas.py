@@ -162,7 +162,7 @@ def spread(items: Sequence[T], most: int) -> list[T]:
 
 
 def scale(axes: Axes, which: Literal["x", "y"], values: Any, room: float = 0.06, most: int = 7) -> bool:
-    """Sets limits and ticks for positive data; linear scales start at 0. Returns whether it is logarithmic."""
+    """Sets limits and ticks for positive data, from 0 if linear. Returns whether it is logarithmic."""
     data = np.asarray(values, float).ravel()
     data = data[np.isfinite(data) & (data > 0)]
     low, high = (data.min(), data.max()) if len(data) else (1, 1)
@@ -191,7 +191,7 @@ def log_scale(axes: Axes, which: Literal["x", "y"], low: float, high: float, mos
         if len(ticks) <= most:
             break
     ticks = ticks[:: math.ceil(len(ticks) / most) or 1]
-    plain = all(-3 <= power <= 4 for _, power in ticks)
+    plain = all(-4 <= power <= 4 for _, power in ticks)
     labels = [
         f"{m * 10.0**power:,.6g}"
         if plain

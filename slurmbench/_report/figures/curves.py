@@ -20,13 +20,26 @@ MOST_BANDS = 5  # rows of panels, each with its own lines
 MOST_COLUMNS = 4
 # The width and height of a panel in inches, by the number of columns.
 PANEL = {1: (4.2, 2.7), 2: (2.8, 2.2), 3: (1.95, 1.75), 4: (1.55, 1.6)}
+COLUMNS = [
+    "point",
+    "variant",
+    "series",
+    "setting",
+    "problem",
+    "override",
+    "change",
+    "ok",
+    "y",
+    "y_low",
+    "y_high",
+]
 DODGE = 0.6  # of the distance between categories
 
 
 def draw(
     part: Part, looks: Looks, measure: Measure, dimension: Dimension, most_panels: int
 ) -> Drawing | None:
-    rows = trends.along(measure.rows, dimension)
+    rows = trends.along(measure.rows[COLUMNS], dimension)
     if rows.empty or rows.groupby(["facet", "series"]).size().max() < 2:
         return None
     bands, caption = _bands(rows), measure.caption
@@ -115,16 +128,18 @@ def _lines(axes: Axes, looks: Looks, rows: pd.DataFrame, dimension: Dimension) -
     if rows.empty:
         axes.text(0.5, 0.5, "no case ran here", ha="center", color=canvas.GREY, transform=axes.transAxes)
         return
-    groups = rows[["variant", "series", "ok", "x", "y", "y_low", "y_high"]].groupby("series", sort=False)
-    bars = []
-    for index, (series, line) in enumerate(groups):
-        line = line.sort_values("x")
-        look, x = looks.line(line["variant"].iloc[0], series, line["ok"].all()), line["x"].to_numpy()
+    variants, ok, xs, ys, lows, highs = (
+        rows[column].to_numpy() for column in ("variant", "ok", "x", "y", "y_low", "y_high")
+    )
+    groups, bars = rows.groupby("series", sort=False).indices, []
+    for index, (series, line) in enumerate(groups.items()):
+        line = line[xs[line].argsort()]
+        look, x = looks.line(variants[line[0]], series, ok[line].all()), xs[line]
         if not dimension.has_order:
             look["linestyle"] = "none"
             x = x + DODGE * ((index + 0.5) / len(groups) - 0.5)
-        axes.plot(x, line["y"].to_numpy(), scalex=False, scaley=False, **look)
-        ends = zip(x, line["y_low"], line["y_high"], strict=True)
+        axes.plot(x, ys[line], scalex=False, scaley=False, **look)
+        ends = zip(x, lows[line], highs[line], strict=True)
         bars += [(at, low, high, look["color"]) for at, low, high in ends if low > 0]
     if bars:
         at, low, high, colours = zip(*bars, strict=True)

@@ -46,7 +46,7 @@ def rooflines(part: Part, looks: Looks) -> Iterator[Drawing]:
             (roof,) = axes.plot([peak / bandwidth, right], [peak, peak], **look)
             roofs.append((f"{dtype} peak, {words.number(peak)} TFLOP/s", roof))
         ridge = peaks.max() / bandwidth
-        (slope,) = axes.plot([left, ridge], [left * bandwidth, peaks.max()], color=canvas.GREY, linewidth=1.4)
+        (slope,) = axes.plot([left, ridge], [left * bandwidth, peaks.max()], color="#a8a8a8", linewidth=2.2)
         roofs.append((f"memory, {words.number(bandwidth * 1e3)} GB/s", slope))
         canvas.log_scale(axes, "x", left, right)
         canvas.log_scale(
@@ -85,7 +85,8 @@ def error_against_speed(part: Part, looks: Looks) -> Drawing | None:
         )
         key.append(("least error for the time", steps))
     canvas.scale(axes, "x", rows["x"])
-    reach = max(1.5, (rows["y"].max() / rows["y"].min()) ** 0.06)
+    span = rows["y"].max() / rows["y"].min()
+    reach = max(1.5, span**0.06, (10 / span) ** 0.5)  # a decade at least, or rounding would look like a gap
     canvas.log_scale(axes, "y", rows["y"].min() / reach, rows["y"].max() * reach)
     axes.set(xlabel="time (ms)", ylabel="approx_error (relative L2 norm)")
     caption = (

@@ -124,7 +124,7 @@ def _heat_maps(part: Part, rows: pd.DataFrame, params: list[str]) -> Drawing:
     ticks = np.geomspace(1, worst, 4)
     bar.set_ticks(list(ticks), labels=[words.number(tick) for tick in ticks])
     bar.minorticks_off()
-    return Drawing(f"tuning-{series}", f"Tuning {series}", caption, figure)
+    return Drawing(f"tuning-map-{series}", f"Tuning {series}", caption, figure)
 
 
 def _heat_map(
