@@ -1,21 +1,23 @@
 // The top rung: attention on Hopper's own instructions, wgmma and TMA.
+//
+// Gains: loads, products and exponentials all run at once, and masked blocks are skipped. Heads up to
+// 256 wide are fused; wider ones take two matrix products with the softmax folded into them.
+// Loses: runs on sm_90 alone, and on 16-bit inputs only.
 #include "hopper/fused.cuh"
 #include "hopper/products.cuh"
 
 namespace hopper {
 
-#ifdef EXPERIMENT
-#include EXPERIMENT
-#else
 template <class T>
 cudaError_t run_aligned(const Job& job, Workspace& workspace, bool planning) {
     const int head_dim = job.q.columns;
-    if (head_dim <= 64) return run_fused<T, FusedShape<64, 128, 2, 64, 8, 32>>(job, workspace, planning);
-    if (head_dim <= 128) return run_fused<T, FusedShape<128, 128, 2, 128, 6, 0>>(job, workspace, planning);
-    if (head_dim <= 256) return run_fused<T, FusedShape<256, 80, 2, 64, 4, 0>>(job, workspace, planning);
+    // Shapes are <width, keys a block, consumer warpgroups, held columns of Q, overlapped weights>.
+    // At 64 the exponentials take as long as the products, and a third warpgroup keeps both units busy.
+    if (head_dim <= 64) return run_fused<T, FusedShape<64, 128, 3, 0, 0>>(job, workspace, planning);
+    if (head_dim <= 128) return run_fused<T, FusedShape<128, 128, 2, 0, 32>>(job, workspace, planning);
+    if (head_dim <= 256) return run_fused<T, FusedShape<256, 64, 2, 64, 16>>(job, workspace, planning);
     return run_products<T>(job, workspace, planning);
 }
-#endif
 
 constexpr int COPY_THREADS = 256;
 
@@ -58,12 +60,7 @@ int enter(const sb_call* call, Workspace& workspace, bool planning) {
     Job job = {tensor(p.q), tensor(p.k), tensor(p.v), tensor(p.out), p.mask, p.scale * float(M_LOG2E)};
     job.stream = static_cast<cudaStream_t>(call->stream);
     SB_CUDA(call, cudaDeviceGetAttribute(&job.sm_count, cudaDevAttrMultiProcessorCount, call->devices[0]));
-#ifdef EXPERIMENT
-    variant = sb_number(call, "variant");
-    const auto run_attention = run<half>;
-#else
     const auto run_attention = p.dtype == SB_FLOAT16 ? run<half> : run<nv_bfloat16>;
-#endif
     SB_CUDA(call, run_attention(job, workspace, planning));
     return SB_OK;
 }

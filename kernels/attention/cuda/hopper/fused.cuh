@@ -1,28 +1,33 @@
 // Attention in one launch, for heads whose output fits in registers.
+//
+// A producer warpgroup keeps TMA loading K and V. Each consumer warpgroup, in its turn, starts one
+// block's scores and the previous block's output, and then does its softmax while the others multiply.
 #pragma once
 
 #include "merge.cuh"
 
 namespace hopper {
 
-template <int WIDTH_, int KEYS_, int GROUPS_, int HELD_, int SLOTS_, int EARLY_, int FLAGS_ = 0>
+template <int WIDTH_, int KEYS_, int GROUPS_, int HELD_, int OVERLAPPED_>
 struct FusedShape {
-    static constexpr int WIDTH = WIDTH_;    // head_dim, rounded up
-    static constexpr int KEYS = KEYS_;      // in a block
-    static constexpr int GROUPS = GROUPS_;  // consumer warpgroups
-    static constexpr int HELD = HELD_;      // columns of Q that stay in registers
-    static constexpr int SLOTS = SLOTS_;    // blocks of K or V in shared memory
-    static constexpr int OVERLAPPED = EARLY_;
-    static constexpr int FLAGS = FLAGS_;
+    static constexpr int WIDTH = WIDTH_;            // head_dim, rounded up
+    static constexpr int KEYS = KEYS_;              // in a block
+    static constexpr int GROUPS = GROUPS_;          // consumer warpgroups
+    static constexpr int HELD = HELD_;              // columns of Q that stay in registers
+    static constexpr int OVERLAPPED = OVERLAPPED_;  // weights that a thread computes while its product with V runs
 
     static constexpr int ROWS = GROUPS * GROUP_ROWS, THREADS = (1 + GROUPS) * GROUP;
     static constexpr int Q_BYTES = GROUP_ROWS * WIDTH * ELEMENT_BYTES, SLOT_BYTES = KEYS * WIDTH * ELEMENT_BYTES;
-    static constexpr int SLOTS_AT = GROUPS * Q_BYTES * (HELD ? 1 : 2), RING_AT = SLOTS_AT + SLOTS * SLOT_BYTES;
-    static constexpr int Q_RINGS_AT = RING_AT + Ring<SLOTS>::BYTES;
+    // Shared memory holds Q, the output on its way out, as many blocks of K or V as fit, and the barriers.
+    // Once they are in registers, the held columns of Q lend their place to the output.
+    static constexpr int STAGED = HELD ? HELD : WIDTH, SLOTS_AT = GROUPS * Q_BYTES * (HELD ? 1 : 2);
+    static constexpr int SLOTS = (MAX_SHARED_BYTES - SLOTS_AT) / (SLOT_BYTES + Ring<1>::BYTES);
+    static constexpr int RING_AT = SLOTS_AT + SLOTS * SLOT_BYTES, Q_RINGS_AT = RING_AT + Ring<SLOTS>::BYTES;
     static constexpr int SHARED_BYTES = Q_RINGS_AT + GROUPS * Ring<1>::BYTES;
-    static_assert(SHARED_BYTES <= MAX_SHARED_BYTES);
+    static_assert(HELD < WIDTH && SHARED_BYTES <= MAX_SHARED_BYTES);
 
     static DEVICE uint32_t q(int group) { return shared_base() + group * Q_BYTES; }
+    static DEVICE uint32_t staging(int group) { return q(HELD ? group : GROUPS + group); }
     static DEVICE uint32_t slot(uint32_t i) { return shared_base() + SLOTS_AT + i * SLOT_BYTES; }
     static DEVICE Ring<SLOTS> ring() { return {shared_base() + RING_AT}; }
     static DEVICE Ring<1> q_ring(int group) { return {shared_base() + Q_RINGS_AT + group * Ring<1>::BYTES}; }
@@ -65,8 +70,8 @@ DEVICE void produce_queries(const FusedArguments<S>& a, int group) {
     for (int index = a.schedule.first(); index < a.schedule.tiles; index = a.schedule.next(index)) {
         const Tile tile = a.schedule[index];
         const Place queries = {tile.head, tile.row + group * GROUP_ROWS};
-        // A Q that is read in place is replaced at the last moment, too late for a trip to DRAM.
-        if (S::HELD < S::WIDTH) prefetch_to_l2<S::WIDTH>(a.q, queries);
+        // Q is read in place, so it is replaced at the last moment, too late for a trip to DRAM.
+        prefetch_to_l2<S::WIDTH>(a.q, queries);
         load<GROUP_ROWS, S::WIDTH>(S::q(group), a.q, queries, ring.full(ring.reserve(S::Q_BYTES)));
     }
 }
@@ -75,13 +80,11 @@ DEVICE void produce_queries(const FusedArguments<S>& a, int group) {
 template <class T, class S>
 struct Consumer {
     static constexpr int SCORES = S::KEYS / 2, HELD_STEPS = S::HELD / STEP;
-    static constexpr bool HOLDS_ALL_Q = S::HELD == S::WIDTH;
 
     const FusedArguments<S>& a;
     const int warp, group = warp / GROUP_WARPS;
     const Turns<S::GROUPS> turns{group};
-    // Once they are in registers, the held columns of Q lend their shared memory to the output.
-    const WarpRows<(S::HELD ? S::HELD : S::WIDTH) / PANEL> rows{S::q(S::HELD ? group : group + S::GROUPS), warp};
+    const WarpRows<S::STAGED / PANEL> rows{S::staging(group), warp};
     Ring<S::SLOTS> ring = S::ring();
     Ring<1> q_ring = S::q_ring(group);
 
@@ -97,15 +100,15 @@ struct Consumer {
         pin(scores), pin(out);
         acquire_queries();
         const uint32_t first_keys = start_scores();
-        pass();
+        turns.pass();
         finish<0>(scores, first_keys);
         while (true) {
             weigh_first_block(tile);
             for (int block = 1; block < tile.blocks; ++block) {
                 const uint32_t keys = start_scores(), values = start_output(block > 1);
-                pass();
+                turns.pass();
                 finish<1>(scores, keys);
-                if (block == (HOLDS_ALL_Q ? 1 : tile.blocks - 1)) release_queries();
+                if (block == tile.blocks - 1) release_queries();
                 weigh_later_block(tile, block, values);
             }
             index = a.schedule.next(index);
@@ -115,20 +118,19 @@ struct Consumer {
             const Tile next = a.schedule[index];
             acquire_queries();
             const uint32_t keys = start_scores(), values = start_output(tile.blocks > 1);
-            pass();
+            turns.pass();
             finish<1>(scores, keys);
             finish<0>(out, values);
             store_output(tile);
             tile = next;
         }
-        if (!(S::FLAGS & 1)) turns.take();
+        turns.take();
         const uint32_t values = start_output(tile.blocks > 1);
-        if (!(S::FLAGS & 1)) turns.leave();
+        turns.leave();
         finish<0>(out, values);
         store_output(tile);
         rows.await_stores();
     }
-    DEVICE void pass() { if (!(S::FLAGS & 3)) turns.pass(); }
 
     DEVICE void acquire_queries() {
         q_ring.acquire();
@@ -145,7 +147,7 @@ struct Consumer {
         const uint32_t slot = ring.acquire();
         const Operand<GROUP_ROWS> queries(S::q(group));
         const Operand<S::KEYS> keys(S::slot(slot));
-        if (!(S::FLAGS & 1)) turns.take();
+        turns.take();
         begin_products();
 #pragma unroll
         for (int step = 0; step < S::WIDTH / STEP; ++step) {
@@ -155,7 +157,6 @@ struct Consumer {
                 wgmma<T, B_COLUMNS>(scores, queries.columns(step), keys.columns(step), step > 0);
         }
         commit_products();
-        if (S::FLAGS & 2) turns.pass();
         return slot;
     }
 
@@ -196,6 +197,8 @@ struct Consumer {
         if (tile.blocks == 1) release_queries();
     }
 
+    // Looks for no maximum: the offsets only have to keep the weights in range, and the sums, which
+    // are needed anyway, show when they do not. The block is then weighed again.
     DEVICE void weigh_later_block(const Tile& tile, int block, uint32_t values) {
         mask(tile, block);
         float early[S::OVERLAPPED + 1] = {}, sum[2];
@@ -220,6 +223,7 @@ struct Consumer {
 
     DEVICE void store_output(const Tile& tile) {
         const Place to = {tile.split * a.heads + tile.head, tile.row + warp * WARP_ROWS};
+        if (to.row < 0) return;
         const int seq_len = a.schedule.band.seq_len;
         float inverse[2];
 #pragma unroll

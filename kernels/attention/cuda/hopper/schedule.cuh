@@ -54,11 +54,13 @@ template <int ROWS, int KEYS>
 struct Schedule {
     Band band;
     int row_tiles;
+    int first_row;  // 0 or less: the tile with idle warpgroups is the first, the shortest under a causal mask
     int splits;  // with few rows, this many thread blocks share one tile's keys
     int tiles;
     int paired;  // causal tiles go in pairs, a long one and a short one, so that all pairs cost the same
 
     explicit Schedule(const Job& job) : band{job.mask, job.q.rows}, row_tiles(ceil_div(job.q.rows, ROWS)) {
+        first_row = (job.q.rows - row_tiles * ROWS) / GROUP_ROWS * GROUP_ROWS;
         const int whole_tiles = job.q.heads * row_tiles, blocks = ceil_div(band.most_keys(ROWS), KEYS);
         splits = ceil_div(blocks, ceil_div(blocks, std::max(1, job.sm_count / whole_tiles)));
         // The merge costs about as much as this many blocks.
@@ -80,7 +82,7 @@ struct Schedule {
         if (splits > 1) tile.split = index % splits, index /= splits;
         tile.head = index / row_tiles;
         const unsigned place = index % row_tiles;
-        tile.row = ROWS * (!paired ? place : place % 2 == 0 ? row_tiles - 1 - place / 2 : place / 2);
+        tile.row = first_row + ROWS * int(!paired ? place : place % 2 == 0 ? row_tiles - 1 - place / 2 : place / 2);
         tile.key = band.first_key(tile.row);
         tile.blocks = ceil_div(band.keys(tile.row, ROWS), KEYS);
         if (splits > 1) {
