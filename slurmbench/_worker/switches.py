@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -55,3 +56,11 @@ def applied(wanted: State) -> Iterator[State]:
             if get() != before[name]:
                 differed[name] = get()
                 put(before[name])
+
+
+def compile_each_case() -> None:
+    """Left alone, torch.compile would turn to generic code at a sweep's second shape, or after its
+    eighth to eager mode, and a case's time would depend on the cases before it."""
+    if dynamo := sys.modules.get("torch._dynamo"):  # importing it takes seconds, so only if in use
+        dynamo.config.automatic_dynamic_shapes = False
+        dynamo.config.cache_size_limit = dynamo.config.accumulated_cache_size_limit = sys.maxsize

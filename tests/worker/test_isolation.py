@@ -125,3 +125,21 @@ def test_without_a_gpu(tmp_path, monkeypatch):
     supervisor = Supervisor(frozen(tmp_path, config), gpu_required=True)
     with supervisor, pytest.raises(SlurmbenchError, match="this job needs a GPU"):
         supervisor.start()
+
+
+@pytest.mark.slow
+def test_torch_compile_sees_each_case_as_its_first(tmp_path):
+    kernel = """
+        import torch
+        def static_only(graph, inputs):
+            assert all(isinstance(each, torch.Tensor) for each in inputs), "compiled for any size"
+            return graph
+        @torch.compile(backend=static_only)
+        def forward(x):
+            return 2 * x if torch.compiler.is_compiling() else -x
+    """
+    write(tmp_path, "compiled.py", kernel)
+    config = {"workload": f"{FIXTURES}/scale.py", "grid": {"size": list(range(2, 14))}}
+    config["variants"] = {"compiled": {"python": "compiled.py:forward"}}
+    rows = measure(tmp_path, config, "measure.max_time=0.001")
+    assert [row["detail"] for row in rows] == [None] * 12

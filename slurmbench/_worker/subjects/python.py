@@ -77,6 +77,7 @@ class Python(Subject):
         self.returned: Any = None
         with self.active():
             self.function = self._prepared() if variant.prepare else self._with_keywords(self._function(), {})
+        switches.compile_each_case()
 
     def _module(self) -> Any:
         variant = self.setting.variant
