@@ -14,6 +14,7 @@ class SlurmbenchError(Exception):
     def __init__(self, message: str, tip: str = "") -> None:
         super().__init__(message)
         self.tip = tip
+        self.__notes__ = [tip] if tip else []  # so that a notebook's traceback shows it
 
 
 class InputError(SlurmbenchError):

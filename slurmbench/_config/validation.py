@@ -19,6 +19,10 @@ _SHAPES = {
     "too_short": "is empty",
     "missing": "is required",
 }
+_PATTERNS = {
+    "name": "at most 80 letters, digits and . + - _, with no spaces, as it names a folder",
+    "arch": "a compute capability, such as 70 or 90a",
+}
 
 
 def validate(model: type[Model], document: Document, at: Sequence[str] = ()) -> Model:
@@ -39,6 +43,8 @@ def validate(model: type[Model], document: Document, at: Sequence[str] = ()) -> 
         if isinstance(found["input"], str):
             message += f", not '{found['input']}'"
             tip = "A colon needs a space after it." if ":" in found["input"] else ""
+    elif found["type"] == "string_pattern_mismatch":
+        message = f"needs {_PATTERNS[str(path[-1])]}, not '{found['input']}'"
     elif found["type"] == "literal_error":
         choices = found["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
         message, tip = f"'{found['input']}' is not a choice", suggest(str(found["input"]), choices)

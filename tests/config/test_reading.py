@@ -114,7 +114,8 @@ def test_params_are_typed(tmp_path):
         ("baseline: naive", "where: tiel < 9", "'tiel' is not an axis or a param Did you mean 'tile'?"),
         ("baseline: naive", "where: seq_len.__class__", "c.yaml:11: where: "),
         ("baseline: naive", "where: seq_len > 999", "leaves no case"),
-        ("name: trial", "name: ../up", "c.yaml:1: name: "),
+        ("name: trial", "name: ../up", "c.yaml:1: name: needs at most 80 letters, digits"),
+        ("cpu/naive}", "cuda/naive, arch: sm_70}", "such as 70 or 90a, not 'sm_70'"),
     ],
 )
 def test_a_mistake_is_named(tmp_path, old, new, expected):
