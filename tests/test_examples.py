@@ -1,7 +1,7 @@
 """The examples of docs/own-kernels.md run as they are."""
 
 import pytest
-from harness import ROOT, has_gpu, measure
+from harness import ROOT, has_gpu, measure, write
 
 
 @pytest.mark.parametrize(
@@ -20,3 +20,13 @@ def test_example(tmp_path, example, count):
     expected = ["skipped" if row["variant"] == "gpu" and not has_gpu() else "ok" for row in rows]
     assert [row["status"] for row in rows] == expected, [row["detail"] for row in rows]
     assert len(rows) == count
+
+
+@pytest.mark.gpu
+def test_a_cupy_function(tmp_path):
+    pytest.importorskip("cupy")
+    write(tmp_path, "double.py", "import cupy\ndef forward(x): return 2 * cupy.from_dlpack(x)")
+    variants = {"cupy": {"python": "double.py:forward"}}
+    workload = str(ROOT / "tests/worker/fixtures/scale.py")
+    (row,) = measure(tmp_path, {"workload": workload, "grid": {"size": 2**20}, "variants": variants})
+    assert (row["status"], row["timer"], row["launch_count"]) == ("ok", "cupti", 1), row["detail"]

@@ -38,13 +38,15 @@ def test_a_slow_host_adds_nothing(spins):
 
 
 def test_events_do_not_miss_a_side_stream(tmp_path):
-    settings = ["measure.timer=events", "grid.microseconds=1000"]
-    plain, side, waits = measure(
-        tmp_path, SPIN, *settings, "variants.spin.params.mode=[plain, side_stream, synchronises]"
-    )
-    assert [row["timer"] for row in (plain, side, waits)] == ["events", "host", "events"]
-    assert [microseconds(row) for row in (plain, side, waits)] == pytest.approx([1000] * 3, rel=0.05)
-    assert plain["registers"] > 0
+    settings = ["measure.timer=events", "grid.microseconds=[1000, 5000]"]
+    rows = measure(tmp_path, SPIN, *settings, "variants.spin.params.mode=[plain, side_stream, synchronises]")
+    assert [row["timer"] for row in rows] == ["events", "host", "events"] * 2
+    excess = [microseconds(row) - row["microseconds"] for row in rows]
+    assert min(excess) > 0
+    assert max(excess[0], excess[3]) < 10
+    # The other two include the host's time to launch and to wait, which is the same at any length.
+    assert excess[3:] == pytest.approx(excess[:3], abs=50)
+    assert rows[0]["registers"] > 0
 
 
 def test_a_slow_kernel_is_called_only_a_few_times(tmp_path):
