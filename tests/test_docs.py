@@ -1,0 +1,106 @@
+"""The manual's examples work, and it leaves out no key."""
+
+import re
+import shlex
+import shutil
+
+import pytest
+import typer
+from harness import ROOT, write
+
+import slurmbench
+from slurmbench._cli import jobs, project, reports, sweeps  # noqa: F401  (each adds its commands)
+from slurmbench._cli.app import app
+from slurmbench._config.document import Document, parse
+from slurmbench._config.schema import Config, Measure, Profile, Variant
+from slurmbench._config.slurm import Slurm
+from slurmbench._config.sweep import load_sweep
+from slurmbench._config.validation import validate
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+FENCE = re.compile(r"(?ms)^```(\w*)\n(.*?)^```")
+QUOTED_FILE = re.compile(r"# (examples/\S+)\n(.*)", re.DOTALL)
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def text(page):
+    return page.read_text(encoding="utf-8")
+
+
+def blocks(page, *languages):
+    return [body for language, body in FENCE.findall(text(page)) if language in languages]
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", FENCE.sub("", text(page)))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@each_page
+def test_links_lead_somewhere(page):
+    for target in re.findall(r"\]\(([^):]+)\)", FENCE.sub("", text(page))):
+        file, _, anchor = target.partition("#")
+        linked = page.parent / file if file else page
+        assert linked.exists(), target
+        assert not anchor or anchor in anchors(linked), target
+
+
+@each_page
+def test_commands_parse(page):
+    commands = typer.main.get_command(app).commands
+    for line in (line for block in blocks(page, "console", "sh") for line in block.splitlines()):
+        words = shlex.split(line.removeprefix("$ "), comments=True) if "slurmbench " in line else []
+        if words[:1] == ["slurmbench"] and line.startswith(("$ ", "slurmbench")):
+            known = {flag for param in commands[words[1]].params for flag in param.opts}
+            assert {word for word in words if word.startswith("--")} <= known, line
+            assert all((ROOT / word).exists() for word in words if word.startswith(("configs/", "examples/")))
+
+
+@each_page
+def test_yaml_and_quoted_files(page, tmp_path):
+    for block in blocks(page, "python", "yaml"):
+        if quoted := QUOTED_FILE.match(block):
+            assert quoted[2] == text(ROOT / quoted[1])
+    for block in (block for block in blocks(page, "yaml") if not QUOTED_FILE.match(block)):
+        tree = parse(block, page.name)
+        if "grid" in tree:
+            assert load_sweep(write(tmp_path, "config.yaml", block)).cases
+        else:
+            rest = parse("{grid: {}, variants: {any: {}}}", page.name)
+            validate(Config, Document(rest | tree, page.name))
+
+
+@pytest.mark.parametrize("section", [Config, Variant, Measure, Profile, Slurm])
+def test_every_key_is_in_the_manual(section):
+    manual = "".join(map(text, PAGES))
+    assert [key for key in section.model_fields if not re.search(rf"`(\w+\.)?{key}[`:]", manual)] == []
+
+
+def test_the_readmes_variants_fit_the_starter(tmp_path):
+    for file in (
+        "configs/extension/attention.cpp",
+        "configs/extension/softmax.cu",
+        "examples/triton/flash.py",
+    ):
+        shutil.copy(ROOT / file, tmp_path)
+    shutil.copytree(ROOT / "examples/command", tmp_path / "program")
+    (block,) = blocks(ROOT / "README.md", "yaml")
+    sweep = load_sweep(write(tmp_path, "config.yaml", "grid: {seq_len: 8, head_dim: 8}\n" + block))
+    assert [case.variant for case in sweep.cases] == ["ext", "triton", "triton", "program"]
+
+
+@pytest.mark.slow
+def test_the_python_api(tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "configs", tmp_path / "configs")
+    monkeypatch.chdir(tmp_path)
+    (block,) = blocks(ROOT / "docs/python-api.md", "python")
+    names = {}
+    exec(block, names)
+    assert list(names["times"].index) == [128]
+    assert sorted(names["times"].dropna(axis=1)) == ["naive", "sdpa", "simd", "vanilla"]
+    assert "simd" in text(names["page"])
+    assert list(names["verdicts"]["ratio"]) == [1] * 4
+    assert not names["verdicts"]["regression"].any()
+    assert list(slurmbench.load()["case_id"]) == list(slurmbench.load("quickstart")["case_id"])
+    with pytest.raises(slurmbench.InputError, match="quickstart"):
+        slurmbench.load("quikstart")
