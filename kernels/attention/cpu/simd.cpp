@@ -11,7 +11,7 @@ using namespace attention::simd;
 
 constexpr int KEYS = 96;            // in a block: its scores stay in the L1 cache
 constexpr int GROUP_QUERIES = 256;  // share each block of K and V while it is in cache
-constexpr int TASKS_PER_THREAD = 4;
+constexpr int TASKS_PER_THREAD = 8;
 constexpr float LOG2_E = 1.44269504f;
 
 // A panel's state in the scratch.
@@ -49,7 +49,7 @@ static void apply_mask(Mask mask, int query, int key, int count, Row* scores, Ro
 static void attend(const Problem& p, const Head& head, const Panel& panel, int query, int key, int count, Row* scores) {
     const size_t width = p.head_dim;
     Row peak = *panel.peak, shrink, added = {};
-    multiply({head.k(key), width, 1}, count, panel.queries, p.head_dim, [](int, int) { return Floats{}; },
+    multiply({head.k(key), width, 1, head.v(key)}, count, panel.queries, p.head_dim, [](int, int) { return Floats{}; },
              [&](int row, int v, Floats score) {
                  scores[row].part[v] = score;
                  peak.part[v] = max(peak.part[v], score);
@@ -69,7 +69,8 @@ static void attend(const Problem& p, const Head& head, const Panel& panel, int q
     }
 
     Row* sums = panel.sums;
-    multiply({head.v(key), 1, width}, p.head_dim, scores, count,
+    const bool last = key + count == p.mask.end_key(query + PANEL - 1, p.seq_len);
+    multiply({head.v(key), 1, width, last ? head.out(query) : head.k(key + count)}, p.head_dim, scores, count,
              [&](int d, int v) { return sums[d].part[v] * shrink.part[v]; },
              [&](int d, int v, Floats sum) { sums[d].part[v] = sum; });
 }

@@ -13,6 +13,7 @@ namespace attention::simd {
 // the latency of two FMA units and leaves room for the operands.
 constexpr int VECTORS = REGISTERS / 8, TILE_ROWS = 6;
 constexpr int PANEL = VECTORS * LANES;
+constexpr int STEPS_AHEAD = 4;  // a wide head's panel outgrows L1, and is prefetched from L2
 
 // One value for each query of a panel.
 struct Row {
@@ -25,6 +26,9 @@ struct Row {
 struct Strided {
     const float* data;
     size_t row_stride, step_stride;
+    // What is needed next. As many floats as this matrix has are prefetched from here, a few each
+    // step, so that memory works beside the FMA units. A prefetch past an array's end is harmless.
+    const float* upcoming;
 };
 
 template <int ROWS, class Start, class Finish>
@@ -34,8 +38,11 @@ ALWAYS_INLINE void multiply_tile(Strided left, int first, const Row* right, int 
     for (int row = 0; row < ROWS; ++row) FOR_EACH_PART(v) sums[row][v] = start(first + row, v);
 
     const float* column = left.data + first * left.row_stride;
+    const float* upcoming = left.upcoming + size_t(first) * steps;
     const Row* end = right + steps;
     do {
+        __builtin_prefetch(upcoming += ROWS, 0, 2);  // for reading, into L2
+        FOR_EACH_PART(v) __builtin_prefetch(&right[STEPS_AHEAD].part[v]);
 #pragma GCC unroll 8
         for (int row = 0; row < ROWS; ++row) {
             const Floats factor = splat(column[row * left.row_stride]);

@@ -49,14 +49,22 @@ ALWAYS_INLINE Floats max(Floats a, Floats b) {
 // 2^x for x <= 0, to within 3e-7 of it. Far enough below zero it is exactly 0, never a denormal,
 // which would slow every later multiply.
 ALWAYS_INLINE Floats exp2(Floats x) {
-    constexpr float ROUNDER = 0x1.8p23f + 127;  // adding it leaves the biased exponent in the low bits
     constexpr float CUTOFF = -100;
+#if defined(__AVX512DQ__)
+    const Floats f = _mm512_reduce_ps(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);  // x - floor(x)
+    // A minimax fit of 2^f on [0, 1].
+    const Floats power =
+        1 + f * (0.693151312f + f * (0.240164447f + f * (0.055799922f + f * (0.00901701961f + f * 0.0018671346f))));
+    return _mm512_maskz_scalef_ps(_mm512_cmp_ps_mask(x, splat(CUTOFF), _CMP_NLT_UQ), power, x);
+#else
+    constexpr float ROUNDER = 0x1.8p23f + 127;  // adding it leaves the biased exponent in the low bits
     constexpr int MANTISSA_BITS = 23;
     const Floats rounded = x + ROUNDER, f = x - (rounded - ROUNDER);
     // A minimax fit of 2^f on [-1/2, 1/2].
     const Floats power =
         1 + f * (0.693147004f + f * (0.240222424f + f * (0.0555073358f + f * (0.00967151299f + f * 0.00132647331f))));
     return x < CUTOFF ? Floats{} : power * Floats(Ints(rounded) << MANTISSA_BITS);
+#endif
 }
 
 template <int... LANE>
