@@ -51,7 +51,7 @@ def built(kernel, libraries):
 
 @pytest.fixture(autouse=True)
 def forget_problems():
-    """Kept for the whole session, they would outgrow a 16 GB GPU."""
+    """Kept until the last test, they would outgrow a 16 GB GPU."""
     yield
     _problem.cache_clear()
 

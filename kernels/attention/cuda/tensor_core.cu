@@ -6,7 +6,7 @@
 // Loses: 16-bit inputs only, and no asynchronous copies or warpgroup products (see hopper.cu).
 #include "tensor_core/launch.cuh"
 
-// Tests lower these two, to take on one GPU the paths that others would.
+// Lowering these two takes on one GPU the paths that others would.
 #ifndef MAX_SHORTCUT
 #define MAX_SHORTCUT registers
 #endif
