@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
@@ -28,6 +29,11 @@ class Dimension:
     @property
     def title(self) -> str:
         return ", ".join(self.axes)
+
+    @property
+    def name(self) -> str:
+        """Reads before an equals sign and `text`."""
+        return self.title if len(self.axes) == 1 else f"({self.title})"
 
     @property
     def numeric(self) -> bool:
@@ -105,5 +111,6 @@ def describe(points: pd.DataFrame, chosen: Collection[int], among: Collection[in
     wider = [met for met in conditions if wanted < met]
     for one, other in itertools.combinations(wider, 2):
         if one & other == wanted:
-            return f"{conditions[one]} and {conditions[other]}"
+            both = f"{conditions[one]} and {conditions[other]}"
+            return re.sub(r"^(\S+) ≤ (\S+) and \1 ≥ (\S+)$", r"\3 ≤ \1 ≤ \2", both)
     return ""

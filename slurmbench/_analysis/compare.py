@@ -17,7 +17,7 @@ import pandas as pd
 
 from slurmbench._analysis import words
 from slurmbench._analysis.load import Results, load_results
-from slurmbench._analysis.parts import axis_values, make_part
+from slurmbench._analysis.parts import axis_values, flagged, make_part
 from slurmbench._columns import UNFINISHED
 from slurmbench._errors import InputError
 
@@ -94,7 +94,7 @@ def _cases(run: Results, relative: bool) -> pd.DataFrame:
     cases["value"] = cases["time_ms"]
     taken = cases[["samples_ms", "time_low_ms", "time_high_ms", "timer"]]
     cases["variance"] = [_scatter(*row) ** 2 for row in taken.itertuples(index=False)]
-    cases["busy"] = ["busy_cpu" in flags for flags in cases["flags"]]
+    cases["busy"] = flagged(cases, "busy_cpu")
     cases["variance"] += (DEVICE_JITTER_MS / cases["time_ms"]) ** 2
     cases["is_baseline"] = relative & (cases["variant"] == part.baseline)
     if relative:
@@ -194,8 +194,8 @@ def _warnings(runs: list[Results], before: pd.DataFrame, after: pd.DataFrame, re
     if caches[0] != caches[1]:
         found.append(f"measure.cache differs: {caches[0]} then {caches[1]}.")
     for flag in ("throttled", "shared_gpu", "busy_cpu"):
-        if flagged := sum(flag in a or flag in b for a, b in zip(old["flags"], new["flags"], strict=True)):
-            found.append(f"{words.count(flagged, 'case')} had the flag {flag} in one run or both.")
+        if how_many := int((flagged(old, flag) | flagged(new, flag)).sum()):
+            found.append(f"{words.count(how_many, 'case')} had the flag {flag} in one run or both.")
     if gone := int(after["status"].isna().sum()):
         found.append(f"NEW lacks {words.count(gone, 'case')} of OLD.")
     return found

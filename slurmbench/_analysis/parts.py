@@ -120,6 +120,11 @@ def axis_values(stored: pd.DataFrame, manifest: dict[str, Any]) -> list[dict[str
     return points
 
 
+def flagged(cases: pd.DataFrame, *flags: str) -> pd.Series:
+    """Whether each case has any of these flags."""
+    return pd.Series([any(flag in own for flag in flags) for own in cases["flags"]], cases.index, bool)
+
+
 def is_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
@@ -236,4 +241,5 @@ def _add_hardware(cases: pd.DataFrame, problems: list[dict[str, Any]], results: 
     # On a GPU, a case that beats its ceiling has faster arithmetic, such as TF32. On a CPU, the
     # ceiling itself is low: it was measured on busy cores, or by a BLAS that does not suit them.
     beaten = cases["tflops"] * 1e12 > BEATEN * cases["peak_flops"]
-    cases["peak_holds"] = ~beaten & (cases["on_gpu"] | ~beaten.groupby(cases["device"]).transform("any"))
+    doubted = (beaten | flagged(cases, "busy_cpu")).groupby(cases["device"]).transform("any")
+    cases["peak_holds"] = ~beaten & (cases["on_gpu"] | ~doubted)

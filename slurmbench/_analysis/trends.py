@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -58,11 +59,11 @@ def crossings(line: pd.DataFrame, numeric: bool) -> pd.DataFrame:
     Ties are not evidence of either order. An `extrapolated` crossing lies beyond the last step,
     at about `x`. The most telling come first: those within one problem, and near the front.
     """
-    line = line[["series", "step", "x", "value", "low", "high", "problem"]]
+    line = line[["series", "step", "x", "value", "low", "high", "problem", "flop_count"]]
     series = {
         name: rows.set_index("step").to_dict("index") for name, rows in line.groupby("series", sort=False)
     }
-    fastest = line.groupby("step")["value"].min()
+    standing = line.sort_values("value").groupby(["problem", "step"])["series"].agg(list).to_dict()
     found = []
     for one, other in itertools.permutations(series, 2):
         steps = sorted(series[one].keys() & series[other].keys())
@@ -72,11 +73,14 @@ def crossings(line: pd.DataFrame, numeric: bool) -> pd.DataFrame:
         if not behind:
             continue
         x, later = math.nan, [step for step in ahead if step > behind[-1]]
-        if not later and numeric and not ahead and behind[-1] == steps[-1]:
-            x = _meeting([a["x"] for a, _ in pairs], [a["value"] / b["value"] for a, b in pairs])
+        a, b = pairs[-1]
+        rivals = standing[a["problem"], steps[-1]]
+        # A guess is worth making only for a series that nothing else on its problem beats.
+        is_next = rivals[0] == one or rivals[:2] == [other, one]
+        if numeric and is_next and not ahead and behind[-1] == steps[-1]:
+            x = _meeting(pairs[-FIT_POINTS:])
         if later or not math.isnan(x):
-            a, b = pairs[-1]
-            rank = a["value"] / fastest[steps[-1]]
+            rank = rivals.index(one) + standing[b["problem"], steps[-1]].index(other)
             after = later[0] if later else steps[-1]
             found.append((one, other, behind[-1], after, x, not later, a["problem"] != b["problem"], rank))
     columns = ["winner", "loser", "before", "after", "x", "extrapolated", "cross_problem", "rank"]
@@ -84,16 +88,18 @@ def crossings(line: pd.DataFrame, numeric: bool) -> pd.DataFrame:
     return table.sort_values(["extrapolated", "cross_problem", "rank"], kind="stable").drop(columns="rank")
 
 
-def _meeting(xs: list[float], ratios: list[float]) -> float:
-    """Where a steadily falling ratio would reach 1, or NaN."""
-    if len(xs) < FIT_POINTS or xs[-FIT_POINTS] <= 0:
+def _meeting(pairs: list[tuple[dict[str, Any], dict[str, Any]]]) -> float:
+    """Where the first of each pair, closing in steadily, would catch the second; or NaN."""
+    if len(pairs) < FIT_POINTS or pairs[0][0]["x"] <= 0:
         return math.nan
-    log_x, gap = np.log(xs[-FIT_POINTS:]), np.log(ratios[-FIT_POINTS:])
-    rates = -np.diff(gap) / np.diff(log_x)
+    series = [(a["x"], a["value"], b["value"], a["flop_count"] or math.nan) for a, b in pairs]
+    x, chaser, leader, work = np.log(np.array(series, float)).T
+    # A time that grows more slowly than its work is still filling the device, which cannot go on.
+    rates = (np.diff(leader) - np.fmax(np.diff(chaser), np.diff(work))) / np.diff(x)
     if rates.min() <= 0 or rates.max() > STEADY * rates.min():
         return math.nan
-    reach = gap[-1] / rates[-1]
-    return xs[-1] * math.exp(reach) if reach <= math.log(FARTHEST_EXTRAPOLATION) else math.nan
+    reach = (chaser[-1] - leader[-1]) / rates[-1]
+    return math.exp(x[-1] + reach) if reach <= math.log(FARTHEST_EXTRAPOLATION) else math.nan
 
 
 def off_trend(cases: pd.DataFrame, dimension: Dimension) -> pd.DataFrame:

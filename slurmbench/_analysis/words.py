@@ -59,11 +59,17 @@ def relative(speedup: float) -> str:
 
 
 def percent(share: float) -> str:
+    if 0 < share < 0.0005:
+        return "under 0.1%"
     return f"{share:.1%}" if 0 < share < 0.0995 else f"{share:.0%}"
 
 
 def count(how_many: int, noun: str) -> str:
     return f"{how_many:,} {noun}{'' if how_many == 1 else 's'}"
+
+
+def every_point(how_many: int) -> str:
+    return "both points" if how_many == 2 else f"all {how_many:,} points"
 
 
 def listing(items: Iterable[str], most: int = 6) -> str:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from slurmbench._report.table import Table
 
 PRINTED_TOPICS = ("matched", "fastest", "margin", "right", "params", "warning")
+MARKS = {"win": "* fastest on its problem", "tie": "= tied", "unchecked": "? not checked"}
 MOST_SENTENCES = 6  # on one topic
 
 
@@ -23,10 +24,12 @@ def print_report(report: Report) -> None:
     for section in report.sections:
         if part := section.part:
             out.print(Text(f"{part.name} on {part.devices}\n" if part.devices else f"{part.name}\n", "bold"))
-        if table := _main_table(section):
+        tables = _main_tables(section)
+        for table in tables:
             terminal.print_table(out, table)
-            if any(column.marks for column in table.columns):
-                out.print(Text("* fastest on its problem, = tied, ? not checked\n", "dim"))
+        marks = {mark for table in tables for column in table.columns for mark in column.marks.values()}
+        if key := ", ".join(meaning for mark, meaning in MARKS.items() if mark in marks):
+            out.print(Text(f"{key}\n", "dim"))
         for topic in PRINTED_TOPICS:
             texts = section.findings.loc[section.findings["topic"] == topic, "text"]
             for text in texts[:MOST_SENTENCES]:
@@ -37,12 +40,11 @@ def print_report(report: Report) -> None:
     out.print(Text(f"Report: {report.page}"), soft_wrap=True)
 
 
-def _main_table(section: Section) -> Table | None:
+def _main_tables(section: Section) -> list[Table]:
     """The time at each point if that fits a screen or two, else the summary."""
     named = {table.name: table for table in section.tables}
-    if "time" in named and named["time"].length <= terminal.MOST_ROWS:
-        return named["time"]
-    return named.get("summary") or named.get("matched")
+    fits = "time" in named and named["time"].length <= terminal.MOST_ROWS
+    return [named[name] for name in (("time", "total") if fits else ("summary", "matched")) if name in named]
 
 
 def report_json(report: Report) -> str:

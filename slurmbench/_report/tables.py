@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -191,6 +192,11 @@ def _metric(rows: pd.DataFrame, metric: str, unit: str) -> Column:
 def _about(part: Part, variant: str, rows: pd.DataFrame) -> str:
     declared = part.results.manifest.get("variants", {}).get(variant, {})
     facts = [words.clean(declared.get(key)) for key in ("kernel", "summary")]
+    fixed = json.loads(rows["params"].iloc[0] or "{}")
+    if given := words.assignments({key: fixed[key] for key in fixed if key not in rows["swept"].iloc[0]}):
+        facts.append(f"With {given}")
+    if rows["problem"].nunique() == 1 and rows["change"].iloc[0]:
+        facts.append(f"Solves {rows['problem'].iloc[0]}")
     facts += [f"On {device}" for device in dict.fromkeys(rows.loc[rows["timed"], "device"]) if device]
     if limits := sorted(set(rows["tolerance"].dropna())):
         facts.append(f"Tolerance {words.listing(map(words.error, limits))}")

@@ -12,12 +12,12 @@ from slurmbench._analysis.parts import Part
 
 # For each bound: the words for it, the column that shows it, and what that column is.
 _EVIDENCE = {
-    "compute": ("Compute", "compute_share", "of the measured peak"),
-    "memory bandwidth": ("Memory bandwidth", "memory_share", "of the measured bandwidth"),
-    "launch": ("The cost of launching", "", f"under {bounds.LAUNCH_BOUND_MS * 1e3:.0f} µs a launch"),
-    "idle SMs": ("Too few blocks", "sm_efficiency", "SM efficiency"),
-    "low occupancy": ("Low occupancy", "achieved_occupancy", "achieved"),
-    **{name: (name.capitalize(), "stall_share", "of warp cycles stalled") for name in bounds.STALLS.values()},
+    "compute": ("compute", "compute_share", "of the measured peak"),
+    "memory bandwidth": ("memory bandwidth", "memory_share", "of the measured bandwidth"),
+    "launch": ("the cost of launching", "", f"under {bounds.LAUNCH_BOUND_MS * 1e3:.0f} µs a launch"),
+    "idle SMs": ("idle SMs", "sm_efficiency", "SM efficiency"),
+    "low occupancy": ("low occupancy", "achieved_occupancy", "achieved"),
+    **{name: (name, "stall_share", "of warp cycles stalled") for name in bounds.STALLS.values()},
 }
 
 
@@ -26,30 +26,36 @@ def findings(part: Part) -> Iterator[Finding]:
     if best.empty:
         return
     largest = best[best["point"] == ranking.largest_point(part.cases)].sort_values("value", kind="stable")
-    profiled = largest["profiler"] != ""
+    opening = f"At {largest['where'].iloc[0]}, " if len(part.points) > 1 else ""
+    for evidence, text in _causes(largest):
+        yield "why", evidence, opening + text if opening else text[0].upper() + text[1:]
+        opening = ""
+    yield from _notes(part, best, largest)
+
+
+def _causes(largest: pd.DataFrame) -> Iterator[tuple[str, str]]:
     for bound, (title, column, meaning) in _EVIDENCE.items():
         rows = largest[largest["bound"] == bound]
         if bound == "compute":
             busy = rows[~(rows["compute_share"] >= bounds.SATURATED)]
             rows = rows.drop(busy.index)
             if not busy.empty:
-                yield "why", "counters", f"The tensor pipe: {_shares(busy, 'tensor_utilization', 'busy')}."
+                yield "counters", f"bound by the tensor pipe: {_shares(busy, 'tensor_share', 'busy')}."
         if not rows.empty:
             evidence = "roofline" if column in ("compute_share", "memory_share") else "counters"
             shown = _shares(rows, column, meaning) if column else f"{words.names(rows['label'])}, {meaning}"
-            yield "why", evidence, f"{title}: {shown}."
+            yield evidence, f"bound by {title}: {shown}."
     unexplained = largest[(largest["bound"] == "") & largest["compute_share"].notna()]
-    for has_counters, rows in unexplained.groupby(profiled[unexplained.index]):
-        title = (
-            "No single cause stands out"
-            if has_counters
-            else "Below the ceilings, with no counters to say why"
-        )
-        yield "why", "roofline", f"{title}: {_shares(rows, 'compute_share', 'of the measured peak')}."
+    for has_counters, rows in unexplained.groupby(unexplained["profiler"] != ""):
+        reason = "and the counters that were read do not" if has_counters else "with no counters to"
+        shares = _shares(rows, "compute_share", "of the measured peak")
+        yield "roofline", f"below the ceilings, {reason} say why: {shares}."
 
+
+def _notes(part: Part, best: pd.DataFrame, largest: pd.DataFrame) -> Iterator[Finding]:
     launch_bound = best[(best["bound"] == "launch") & ~best.index.isin(largest.index)]
     if not launch_bound.empty:
-        points = words.count(launch_bound["point"].nunique(), "smaller point")
+        points = words.count(launch_bound["point"].nunique(), "other point")
         yield (
             "why",
             "cases",

@@ -8,7 +8,7 @@ import pandas as pd
 
 from slurmbench._analysis import axes, bounds, trends, words
 from slurmbench._analysis.findings.speed import Finding
-from slurmbench._analysis.parts import BEATEN, Part
+from slurmbench._analysis.parts import BEATEN, Part, flagged
 
 UNTIMED = {
     "incorrect": "gave a wrong answer",
@@ -54,9 +54,8 @@ def _correctness(cases: pd.DataFrame) -> Iterator[Finding]:
             text += " cases match"
         worst = ok.dropna(subset=["rel_error", "tolerance"]).groupby("tolerance")["rel_error"].max()
         errors = [f"{words.error(error)} (limit {words.error(limit)})" for limit, error in worst.items()]
-        text += " the float64 reference" + (
-            f"; the largest error is {words.listing(errors, 4)}" if errors else ""
-        )
+        text += " the float64 reference"
+        text += f"; rel_error is at most {words.listing(errors, 4)}" if errors else ""
         yield "right", "summary", f"{text}."
     untimed = cases[~cases["timed"]]
     for status in dict.fromkeys([*UNTIMED, *untimed["status"]]):
@@ -77,15 +76,16 @@ def _approximations(cases: pd.DataFrame) -> Iterator[Finding]:
     costs = ok.groupby("problem", sort=False)["approx_error"].max()
     if not costs.empty:
         shown = words.listing((f"{words.number(cost, 2)} ({problem})" for problem, cost in costs.items()), 5)
-        text = f"Overrides change the answer: relative to the grid's own problem, by up to {shown}."
+        text = f"Overrides change the answer: against the grid's own problem, approx_error reaches {shown}."
         yield "right", "error", text
 
 
 def _warnings(part: Part) -> Iterator[Finding]:
     cases, manifest = part.cases, part.results.manifest
     for variant, rows in bounds.idle_tensor_cores(cases).groupby("variant", sort=False):
-        text = "is declared to use tensor cores, but its tensor pipe was idle in"
-        yield "warning", "counters", f"{words.name(variant)} {text} {words.count(len(rows), 'case')}."
+        text = f"its tensor pipe was idle in {words.count(len(rows), 'case')}"
+        text += f" (at most {words.percent(rows['tensor_utilization'].max())} busy)"
+        yield "warning", "counters", f"{words.name(variant)} is declared to use tensor cores, but {text}."
     for variant, declared in manifest.get("variants", {}).items():
         if declared.get("tolerance"):
             text = f"is checked against its own tolerance, {words.error(declared['tolerance'])}"
@@ -93,7 +93,7 @@ def _warnings(part: Part) -> Iterator[Finding]:
     yield from _strays(part)
     timed = cases[cases["timed"]]
     for flag, meaning in DOUBTS.items():
-        rows = timed[timed["flags"].map(lambda flags, flag=flag: flag in flags).astype(bool)]
+        rows = timed[flagged(timed, flag)]
         if not rows.empty:
             yield "warning", "cases", f"{_of(rows)} {'was' if len(rows) == 1 else 'were'} {meaning}."
     excess = timed["tflops"] * 1e12 / timed["peak_flops"]

@@ -42,7 +42,7 @@ def _growth(line: pd.DataFrame, dimension: axes.Dimension) -> Iterator[Finding]:
     groups = growth.groupby(growth["exponent"].round(1) + 0.0)["series"]  # adding 0 turns -0.0 into 0.0
     powers = "; ".join(f"{exponent:.1f} for {words.names(series, 4)}" for exponent, series in groups)
     size = dimension.title if dimension.numeric else "the FLOP count"
-    span = f"From {dimension.title} = {first} to {last}{_facet(line)}"
+    span = f"From {dimension.name} = {first} to {last}{_facet(line)}"
     yield "scaling", f"latency-{dimension.title}", f"{span}, time goes as {size} to the power {powers}."
 
 
@@ -52,7 +52,7 @@ def _crossings(line: pd.DataFrame, dimension: axes.Dimension) -> Iterator[str]:
     seen = found[~found["extrapolated"]].groupby(["winner", "before", "after", "cross_problem"], sort=False)
     sentences = [
         f"{words.name(winner)} overtakes {words.names(rows['loser'], 4)}{_other_problem(crossed)} between "
-        f"{dimension.title} = {dimension.text(before)} and {dimension.text(after)}{_facet(line)}"
+        f"{dimension.name} = {dimension.text(before)} and {dimension.text(after)}{_facet(line)}"
         for (winner, before, after, crossed), rows in seen
     ]
     sentences += [

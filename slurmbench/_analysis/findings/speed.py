@@ -7,9 +7,10 @@ from collections.abc import Iterator
 import pandas as pd
 
 from slurmbench._analysis import axes, ranking, words
-from slurmbench._analysis.parts import Part
+from slurmbench._analysis.parts import Part, flagged
 
 Finding = tuple[str, str, str]
+BUSY = ("busy_cpu", "shared_gpu")
 MOST_LEADERS = 3  # named for one problem
 
 
@@ -23,10 +24,12 @@ def findings(part: Part) -> Iterator[Finding]:
     prefixes = {problem: f"{problem}: " if len(problems) > 1 else "" for problem in problems}
     for problem in problems:
         rows = ranked[ranked["problem"] == problem]
+        doubt = " (some times were taken on a busy device)" * bool(flagged(rows, *BUSY).any())
         if problem in contested:
-            yield "fastest", "time", f"{prefixes[problem]}{_winners(part, rows)}."
+            yield "fastest", "time", f"{prefixes[problem]}{_winners(part, rows)}{doubt}."
         if not rows.empty:
-            yield from (("margin", "summary", f"{prefixes[problem]}{text}.") for text in _margins(part, rows))
+            for text in _margins(part, rows, ranked):
+                yield "margin", "summary", f"{prefixes[problem]}{text}{doubt}."
     yield from _unopposed(part, ranked[~ranked["problem"].isin(contested)], bool(contested))
     yield from _with_copies(part, ranked, prefixes)
     yield from _best_params(part)
@@ -43,18 +46,14 @@ def _winners(part: Part, rows: pd.DataFrame) -> str:
     for series, won in by_share[:MOST_LEADERS]:
         leading = rows[rows["series"].isin(series) & rows["point"].isin(won)].sort_values("value")
         who = words.names(leading["label"] if len(won) == 1 else series, 4)
-        verb = (
-            " tie" if len(series) > 1 else "" if clauses and not clauses[0].count(" tie") else " is fastest"
-        )
+        verb = " tie" if len(series) > 1 else " is fastest"
         if len(part.points) == 1:
             clauses.append(f"{who}{verb}, at {words.duration(leading['value'].iloc[0])}")
         elif len(points) == 1:
             clauses.append(f"{who}{verb} at {leading['where'].iloc[0]}")
         elif len(won) == len(points):
             contested = "" if len(points) == len(part.points) else " that have a rival"
-            clauses.append(
-                f"{who}{verb} at {'both' if len(won) == 2 else f'all {len(won)}'} points{contested}"
-            )
+            clauses.append(f"{who}{verb} at {words.every_point(len(won))}{contested}")
         else:
             where = axes.describe(part.points, won, points)
             share = f"{len(won)}" if clauses else f"{len(won)} of {len(points)} points"
@@ -76,10 +75,11 @@ def _unopposed(part: Part, rows: pd.DataFrame, others: bool) -> Iterator[Finding
         f"{words.name(row.label)} takes {words.duration(row.value)}" for row in largest.itertuples()
     )
     where = f" at {largest['where'].iloc[0]}" if len(part.points) > 1 else ""
-    yield "fastest", "time", f"{times}{where}. No two ok variants share a problem, so there is no winner."
+    reason = " No two ok variants share a problem, so there is no winner."
+    yield "fastest", "time", f"{times}{where}.{reason if part.cases['series'].nunique() > 1 else ''}"
 
 
-def _margins(part: Part, rows: pd.DataFrame) -> Iterator[str]:
+def _margins(part: Part, rows: pd.DataFrame, ranked: pd.DataFrame) -> Iterator[str]:
     """For the best variant that is not a library's: against the baseline, and against its library peer."""
     own = rows[~rows["library"] & (rows["variant"] != part.baseline)]
     if own.empty:
@@ -94,10 +94,14 @@ def _margins(part: Part, rows: pd.DataFrame) -> Iterator[str]:
     best = own[own["series"] == merit["lead"].idxmax()]
     clauses = []
     measured = best[best["speedup"].notna() & (best["variant"] != part.baseline)]
+    measured = measured[measured["point"].isin(ranked.loc[ranked["variant"] == part.baseline, "point"])]
     if not measured.empty and part.baseline:
-        crossed = any("cross_problem" in flags for flags in measured["flags"])
-        note = " (on another problem)" if crossed else ""
-        clauses.append(f"{_ratio(measured['speedup'])} than {words.name(part.baseline)}{note}")
+        base = ranked[ranked["variant"] == part.baseline].drop_duplicates("point").set_index("point")
+        value, low, high = (measured["point"].map(base[column]) for column in ("value", "low", "high"))
+        tied = ((measured["low"] <= high) & (low <= measured["high"])).all()
+        note = " (on another problem)" if flagged(measured, "cross_problem").any() else ""
+        margin = "level with" if tied else f"{_ratio(value / measured['value'])} than"
+        clauses.append(f"{margin} {words.name(part.baseline)}{note}")
     peered = best[best["over_peer"].notna()]
     if not peered.empty and set(peered["peer"]) != {part.baseline}:
         one = peered["peer"].nunique() == 1
@@ -128,11 +132,11 @@ def _with_copies(part: Part, ranked: pd.DataFrame, prefixes: dict[str, str]) -> 
     totals = ranking.standings(part.cases, "total_ms")
     if totals["on_gpu"].any():
         for problem, rows in totals[totals["outcome"] != "alone"].groupby("problem", sort=False):
-            yield (
-                "fastest",
-                "total",
-                f"{prefixes[problem]}With allocation and copies, {_winners(part, rows)}.",
-            )
+            opening = f"{prefixes[problem]}With allocation and copies,"
+            yield "fastest", "total", f"{opening} {_winners(part, rows)}."
+            # The margin of a GPU variant, which is what the copies change.
+            for text in _margins(part, rows[rows["on_gpu"]], totals) if rows["on_gpu"].any() else ():
+                yield "margin", "total", f"{opening} {text}."
     elif ranked.groupby(ranking.CONTEST)["on_gpu"].nunique().max() > 1:
         text = "GPU times leave out the copies to and from the device; measure.phases counts them."
         yield "fastest", "time", text
@@ -145,16 +149,16 @@ def _best_params(part: Part) -> Iterator[Finding]:
             leads=("leading", "sum"), typical=("slowdown", ranking.geometric_mean), worst=("slowdown", "max")
         )
         merit = merit.sort_values(["leads", "typical"], ascending=[False, True], kind="stable")
-        always = [
-            f"({setting})" if ", " in setting else setting
-            for setting in merit.index[merit["leads"] == len(points)]
-        ]
-        everywhere = f" at all {len(points)} points" if len(points) > 1 else ""
+        always = list(merit.index[merit["leads"] == len(points)])
+        everywhere = f" at {words.every_point(len(points))}" if len(points) > 1 else ""
         if len(always) == len(merit):
             text = f"all {len(merit)} settings tie{everywhere}"
+        elif len(always) > 1:
+            shown = (f"({setting})" if ", " in setting else setting for setting in always)
+            text = f"{words.listing(shown, 4)} tie for best{everywhere}"
         elif always:
             text = (
-                f"{words.listing(always, 4)} {'tie for best' if len(always) > 1 else 'is best'}{everywhere}"
+                f"{always[0]} is best{' or tied' if merit['leads'].sum() > len(points) else ''}{everywhere}"
             )
         else:
             chosen = merit.index[0]

@@ -58,7 +58,7 @@ RC: dict[Any, Any] = {
 # The palettes of Okabe and Ito and of Paul Tol, without the tints too pale for a line. Nine colours
 # and ten markers give ninety distinct pairs.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#332288", "#56B4E9", "#882255", "#444444")
-MARKERS = "os^Dv<P>Xp"
+MARKERS = "os^Dv<P>X*"
 DASHES: tuple[Any, ...] = ("-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1.2, 1, 1.2)), (0, (5, 1, 1, 1, 1, 1)))
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
@@ -169,11 +169,9 @@ def scale(axes: Axes, which: Literal["x", "y"], values: Any, room: float = 0.06,
     axis = axes.xaxis if which == "x" else axes.yaxis
     if high / low < LOG_SPAN:
         axes.set(**{f"{which}lim": (0, high * (1 + room))})
-        ticks = [
-            t
-            for t in MaxNLocator(most - 2, steps=[1, 2, 5, 10]).tick_values(0, high * (1 + room))
-            if t <= high * (1 + room)
-        ]
+        # No tick far beyond the data, where its label would run into the next panel's.
+        last = high * (1 + min(room, 0.2))
+        ticks = [t for t in MaxNLocator(most - 2, steps=[1, 2, 5, 10]).tick_values(0, last) if t <= last]
         axis.set_ticks(
             ticks, [f"{tick:,.10g}" if tick == 0 or tick >= 1e-3 else f"{tick:.2g}" for tick in ticks]
         )

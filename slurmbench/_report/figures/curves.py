@@ -77,7 +77,8 @@ def draw(
         if len(bands) == 1 or index < len(facets):
             canvas.panel_title(axes, facet, width)
         if index + columns >= count:
-            axes.set_xlabel(canvas.short(dimension.title, int(width / canvas.CHARACTER)))
+            label = dimension.title + " (top to bottom)" * (len(dimension.axes) > 1 and columns == 1)
+            axes.set_xlabel(canvas.short(label, int(width / canvas.CHARACTER)))
         if index % columns:
             axes.tick_params(labelleft=False)
         else:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from slurmbench._analysis import ranking
+from slurmbench._analysis import ranking, words
 from slurmbench._analysis.parts import Part
 
 MIB = 2**20
@@ -83,7 +83,11 @@ def _notes(rows: pd.DataFrame, every_setting: bool) -> str:
 
 
 def titled(part: Part, title: str, where: str = "") -> str:
-    """Names the device, since a figure travels without its page."""
+    """Names the device, and a run's only point, since a figure travels without its page."""
+    if len(part.points) == 1:
+        declared = part.results.manifest["workload"]["axes"]
+        given = {axis: value for axis, value in part.fixed.items() if value != declared[axis].get("default")}
+        where = words.assignments(given)
     return title + (f" at {where}" if where else "") + (f", on {part.devices}" if part.devices else "")
 
 

@@ -12,11 +12,13 @@ from matplotlib.figure import Figure
 
 from slurmbench._analysis import bounds, ranking, words
 from slurmbench._analysis.parts import Part
+from slurmbench._columns import APPROXIMATE
 from slurmbench._report.figures import canvas
 from slurmbench._report.figures.canvas import Drawing, Looks
 from slurmbench._report.figures.measures import Measure, measures, titled
 
 MOST_ROWS = 40
+VISIBLE = 1.02  # a narrower interval would be a speck
 ROW = 0.185  # inches
 
 
@@ -34,15 +36,15 @@ _COUNTER_FIGURES = {
         Panel("achieved\noccupancy (%)", "achieved_occupancy", 0.01, "{:.0f}".format, True),
         Panel("theoretical\noccupancy (%)", "theoretical_occupancy", 0.01, "{:.0f}".format, True),
         Panel("SM\nefficiency (%)", "sm_efficiency", 0.01, "{:.0f}".format, True),
-        Panel("tensor pipe\nbusy* (%)", "tensor_utilization", 0.01, "{:.0f}".format, True),
+        Panel("tensor pipe\nbusy (%)", "tensor_utilization", 0.01, "{:.0f}".format, True),
         Panel("DRAM\n(GB/s)", "dram_throughput", 1e9),
     ],
     ("throughputs", "Global and shared memory"): [
         Panel("global loads\n(GB/s)", "gld_throughput", 1e9),
         Panel("global stores\n(GB/s)", "gst_throughput", 1e9),
-        Panel("shared loads*\n(GB/s)", "shared_load_throughput", 1e9),
-        Panel("shared stores*\n(GB/s)", "shared_store_throughput", 1e9),
-        Panel("load bank\nconflicts (millions)", "shared_load_bank_conflicts", 1e6),
+        Panel("shared loads\n(GB/s)", "shared_load_throughput", 1e9),
+        Panel("shared stores\n(GB/s)", "shared_store_throughput", 1e9),
+        Panel("load bank\nconflicts (millions)", "shared_load_bank_conflicts", 1e6, "{:,.1f}".format),
     ],
 }
 
@@ -52,10 +54,11 @@ def overview(part: Part, looks: Looks) -> Drawing | None:
     point = ranking.largest_point(part.cases)
     if point is None:
         return None
-    best = ranking.fastest_settings(part.cases)
-    best = best[best["point"] == point]
+    best = part.cases[part.cases["timed"] & (part.cases["point"] == point)]
+    if best["series"].nunique() > 1:  # a lone variant's settings are each other's rivals
+        best = ranking.fastest_settings(best)
     rows = _arranged(best.assign(y=best["time_ms"], y_low=best["time_low_ms"], y_high=best["time_high_ms"]))
-    caption = "Median time of one call, with its 95% interval; further left is faster."
+    caption = "Median time of one call, with its 95% interval where that is wide enough to see."
     if part.cases["problem"].nunique() > 1:
         caption += " Each group solves its own problem."
     title = titled(part, "Time", rows["where"].iloc[0])
@@ -71,7 +74,7 @@ def overview(part: Part, looks: Looks) -> Drawing | None:
 def single_point(part: Part, looks: Looks) -> Iterator[Drawing]:
     """Every measure of a run that has no axis to draw it against."""
     for measure in measures(part, every_setting=part.cases["timed"].sum() <= MOST_ROWS):
-        if measure.name != "latency" or len(measure.rows) > measure.rows["series"].nunique():
+        if measure.name != "latency" or len(measure.rows) > measure.rows["series"].nunique() > 1:
             yield _of_measure(part, looks, measure)
 
 
@@ -92,8 +95,8 @@ def counters(part: Part, looks: Looks) -> Iterator[Drawing]:
             continue
         rows = _arranged(cases.dropna(how="all", subset=[panel.column for panel in shown]))
         caption = "Fastest first. A case's launches are combined, with shares weighted by time."
-        if any("*" in panel.label for panel in shown):
-            caption += " * nvprof and ncu agree only roughly on this metric."
+        if rough := [panel.column for panel in shown if panel.column in APPROXIMATE]:
+            caption += f" nvprof and ncu agree only roughly on {words.listing(rough)}."
         if [panel.column for panel in shown] == ["theoretical_occupancy"]:
             title, caption = "Theoretical occupancy", "What each kernel's registers and shared memory allow."
         figure = _figure(
@@ -165,7 +168,7 @@ def _panel(axes: Axes, looks: Looks, rows: pd.DataFrame, panel: Panel, width: fl
             axes.barh(
                 case.row, value, 0.66, color=colour if case.ok else "white", edgecolor=colour, linewidth=0.6
             )
-        if most > least:
+        if most > VISIBLE * least:
             axes.plot([least, most], [case.row] * 2, color=canvas.INK, linewidth=0.8)
         end = most if most > value else value
         axes.annotate(

@@ -21,6 +21,7 @@ from slurmbench._report.figures.measures import titled
 MOST_FIGURES = 4  # of each kind
 MOST_PANELS = 6
 MOST_LABELLED_CELLS = 10  # along a side of a heat map
+RING: dict[str, Any] = {"marker": "o", "ls": "none", "ms": 9, "mfc": "none", "mec": canvas.INK, "mew": 0.6}
 CELL = (0.52, 0.3)  # inches
 
 
@@ -60,7 +61,7 @@ def _curves(part: Part, looks: Looks, param: str, groups: list[pd.DataFrame]) ->
     title = f"Time against {param}"
     figure = canvas.new_figure(
         titled(part, title),
-        columns * width + canvas.width_of(first["series"]) + 0.7,
+        columns * width + canvas.width_of([*first["series"], "best or tied"]) + 0.7,
         math.ceil(len(points) / columns) * height,
     )
     unjoined = {} if numeric else {"linestyle": "none"}
@@ -75,7 +76,7 @@ def _curves(part: Part, looks: Looks, param: str, groups: list[pd.DataFrame]) ->
                 line["x"], line["time_low_ms"], line["time_high_ms"], color=look["color"], linewidth=0.9
             )
         best = here[here["leading"]]
-        axes.plot(best["x"], best["value"], "o", ms=9, mfc="none", mec=canvas.INK, mew=0.6, clip_on=False)
+        axes.plot(best["x"], best["value"], clip_on=False, **RING)
         canvas.scale(axes, "y", here[["value", "time_low_ms", "time_high_ms"]], room=0.1)
         canvas.value_axis(
             axes, xs, [canvas.short(words.value_text(v), 24) for v in values], numeric, width - 0.6
@@ -87,7 +88,7 @@ def _curves(part: Part, looks: Looks, param: str, groups: list[pd.DataFrame]) ->
         (row.series, canvas.handle(**looks.line(row.variant, row.series) | unjoined))
         for row in first.itertuples()
     ]
-    canvas.legend(figure, key)
+    canvas.legend(figure, [*key, ("best or tied", canvas.handle(**RING))])
     return Drawing(f"tuning-{param}", title, caption, figure)
 
 
@@ -111,7 +112,7 @@ def _heat_maps(part: Part, rows: pd.DataFrame, params: list[str]) -> Drawing:
     series = rows["series"].iloc[0]
     height = math.ceil(len(shown) / columns) * max(1.8, 0.85 + sizes[1] * CELL[1])
     figure = canvas.new_figure(
-        titled(part, f"Tuning {canvas.short(series)}"), max(4, columns * width + 0.9), height
+        titled(part, f"Time (ms) of {canvas.short(series)}"), max(4, columns * width + 0.9), height
     )
     worst = max(1.2, rows["slowdown"].max())  # differences of a few percent should not look stark
     grid = canvas.panels(figure, len(shown), columns)
