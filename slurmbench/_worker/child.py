@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-import resource
 import sys
 import traceback
 from collections.abc import Iterator
@@ -117,7 +116,6 @@ class Child:
 
 
 def main() -> None:
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a crashing kernel would fill the user's quota
     os.set_inheritable(int(sys.argv[2]), False)
     channel = Channel(int(sys.argv[2]))
     child = Child(Bench(Run(Path(sys.argv[1]))), channel)

@@ -24,7 +24,8 @@ _SWEEPS = 100
 
 
 def _deaf(argv: Sequence[str | Path]) -> list[str]:
-    return ["/bin/sh", "-c", f'trap "" {_JOB_SIGNALS}; exec "$@"', "sh", *map(str, argv)]
+    """With no core dumps either, as a crashing kernel's would fill the user's quota."""
+    return ["/bin/sh", "-c", f'trap "" {_JOB_SIGNALS}; ulimit -c 0; exec "$@"', "sh", *map(str, argv)]
 
 
 @contextlib.contextmanager
