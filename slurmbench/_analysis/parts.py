@@ -93,7 +93,8 @@ def make_part(results: Results, name: str = "", chosen: pd.Series | None = None)
 
     values = axis_values(stored, results.manifest)
     points, fixed, cases["point"] = _points(values)
-    wheres = [words.assignments(point) for point in _records(points)]
+    unset = ", ".join(f"{words.clean(axis)} unset" for axis in points.columns)
+    wheres = [words.assignments(point) or unset for point in _records(points)]
     cases["where"] = [wheres[point] for point in cases["point"]]
     overrides = [json.loads(text or "{}") for text in cases["override"]]
     _name_cases(cases, values, overrides, fixed)

@@ -62,6 +62,12 @@ def standings(cases: pd.DataFrame, column: str = "time_ms") -> pd.DataFrame:
     return best.sort_index()
 
 
+def of_fastest_series(cases: pd.DataFrame, most: int) -> pd.DataFrame:
+    """The cases of at most so many series: those that are, on average, nearest the best time at a point."""
+    behind = np.log(cases["time_ms"] / cases.groupby("point")["time_ms"].transform("min"))
+    return cases[cases["series"].isin(behind.groupby(cases["series"]).mean().nsmallest(most).index)]
+
+
 def geometric_mean(values: pd.Series) -> float:
     return float(np.exp(np.log(values.astype(float)).mean()))
 

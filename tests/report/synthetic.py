@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import json
+import random
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import pandas as pd
 
 from slurmbench._analysis.load import Results
 from slurmbench._analysis.parts import make_part
-from slurmbench._columns import COUNTERS, METRIC_COLUMNS, RESULT_COLUMNS
+from slurmbench._columns import COUNTERS, METRIC_COLUMNS, RESULT_COLUMNS, STATUSES
 from slurmbench._stats import median_interval
 
 GPU, CPU = "Test GPU", "Test CPU"
@@ -34,9 +35,10 @@ def case(variant, time_ms=1.0, point=None, *, params=None, override=None, spread
         "device_id": "gpu-0",
         "job_id": "1",
     }
+    samples = columns.pop("samples_ms", None)
     if columns.get("status", "ok") in ("ok", "unchecked"):
         steps = np.array([-1, 1, 0, -0.5, 0.5, 0, -0.75, 0.75, 0, -0.25, 0.25, 0])
-        samples = list(columns.pop("samples_ms", time_ms * (1 + spread * steps)))
+        samples = list(time_ms * (1 + spread * steps) if samples is None else samples)
         low, high = median_interval(samples) or (None, None)
         row |= {"time_ms": float(np.median(samples)), "time_low_ms": low, "time_high_ms": high}
         row |= {
@@ -146,3 +148,41 @@ def measured(variant, point, tflops, *, seed=0, **columns):
         "wall_ms": time_ms + 0.01,
     }
     return case(variant, time_ms, point, **counters | known | columns)
+
+
+def random_run(seed):
+    """(rows, options) of a small run with whatever may occur: gaps, failures, sweeps, overrides, devices."""
+    rng = random.Random(seed)
+    axes = {
+        "n": rng.choice([[8], [8, 16], [0, 1, 2], [16, 64, 256, 1024]]),
+        "kind": rng.choice([["a"], ["a"], ["a", "b"]]),
+        "window": rng.choice([[None], [None], [None, 4], [2, 4, 8]]),
+        "dtype": ["float32"],
+    }
+    points = grid(**axes)
+    points = rng.sample(points, rng.randint(1, min(8, len(points)))) if rng.random() < 0.4 else points[:8]
+    failing, with_flops, phases = rng.choice([0, 0, 0.3, 0.9]), rng.random() < 0.7, rng.random() < 0.3
+    rows, variants = [], {}
+    for index in range(rng.randint(1, 4)):
+        name, on_cpu, power = f"v{index}", rng.random() < 0.2, rng.choice([0.5, 1, 2])
+        variants[name] = {"library": rng.random() < 0.3, "tensor_cores": rng.random() < 0.2}
+        swept = rng.choice([{}, {}, {"tile": [8, 16, 32]}, {"mode": ["x", "y"], "pad": [False, True]}])
+        overridden = rng.choice([{}, {}, {"dtype": ["float16"]}, {"window": [2, 16]}])
+        if not index:  # the baseline is one case at each point
+            swept = overridden = {}
+        for point, params, override in itertools.product(points, grid(**swept), grid(**overridden)):
+            time_ms = (1 + point["n"]) ** power * rng.choice([0.001, 0.001, 0.00101, 0.003])
+            columns = {"device": CPU, "timer": "host"} if on_cpu else {"launch_count": 1}
+            if rng.random() < failing:
+                columns |= {"status": rng.choice(STATUSES), "detail": f"error {rng.randint(1, 9)}"}
+            if with_flops:
+                columns |= {"flop_count": 1e6 * point["n"] ** 2, "byte_count": 1e3 * point["n"]}
+            if phases:
+                columns |= {"alloc_ms": 0.1, "kernel_ms": time_ms, "total_ms": time_ms + 0.1}
+            if rng.random() < 0.2:
+                columns |= {"samples_ms": [time_ms] * rng.randint(1, 3), "flags": ["few_samples"]}
+            if rng.random() < 0.3 and not on_cpu:
+                columns |= {metric: rng.choice([0, rng.random()]) for metric in rng.sample(list(COUNTERS), 8)}
+                columns |= {"profiler": "ncu", "peak_memory_bytes": rng.choice([0, 4096]), "approx_error": 0}
+            rows.append(case(name, time_ms, point, params=params, override=override, **columns))
+    return rows, {"baseline": rng.choice(["v0", None]), "variants": variants}

@@ -47,8 +47,7 @@ def _growth(line: pd.DataFrame, dimension: axes.Dimension) -> Iterator[Finding]:
 
 
 def _crossings(line: pd.DataFrame, dimension: axes.Dimension) -> Iterator[str]:
-    front = line.groupby("series")["value"].max().nsmallest(MOST_SERIES).index
-    found = trends.crossings(line[line["series"].isin(front)], dimension.numeric)
+    found = trends.crossings(ranking.of_fastest_series(line, MOST_SERIES), dimension.numeric)
     seen = found[~found["extrapolated"]].groupby(["winner", "before", "after", "cross_problem"], sort=False)
     sentences = [
         f"{words.name(winner)} overtakes {words.names(rows['loser'], 4)}{_other_problem(crossed)} between "

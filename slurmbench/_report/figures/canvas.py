@@ -58,7 +58,7 @@ RC: dict[Any, Any] = {
 # The palettes of Okabe and Ito and of Paul Tol, without the tints too pale for a line. Nine colours
 # and ten markers give ninety distinct pairs.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#332288", "#56B4E9", "#882255", "#444444")
-MARKERS = "os^Dv<P>X*"
+MARKERS = "os^Dv<P>Xd"
 DASHES: tuple[Any, ...] = ("-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1.2, 1, 1.2)), (0, (5, 1, 1, 1, 1, 1)))
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 

@@ -24,7 +24,7 @@ COLUMNS = [
     "point",
     "variant",
     "series",
-    "setting",
+    "time_ms",
     "problem",
     "override",
     "change",
@@ -42,7 +42,7 @@ def draw(
     rows = trends.along(measure.rows[COLUMNS], dimension)
     if rows.empty or rows.groupby(["facet", "series"]).size().max() < 2:
         return None
-    bands, caption = _bands(rows), measure.caption
+    bands, caption = _bands(ranking.of_fastest_series(rows, MOST_BANDS * MOST_LINES)), measure.caption
     if (drawn := sum(band["series"].nunique() for _, band in bands)) < rows["series"].nunique():
         caption += f" Only {drawn} of {rows['series'].nunique()} variants are drawn."
     present = set.union(*(set(band["facet"]) for _, band in bands))

@@ -91,9 +91,9 @@ def titled(part: Part, title: str, where: str = "") -> str:
     return title + (f" at {where}" if where else "") + (f", on {part.devices}" if part.devices else "")
 
 
-def tagged(rows: pd.DataFrame, with_setting: bool = False) -> list[str]:
+def tagged(rows: pd.DataFrame) -> list[str]:
     """Names that tell the problems apart, for where there is no heading to do so."""
     return [
-        variant + (f" [{change}]" if change else "") + (f" ({setting})" if setting and with_setting else "")
-        for variant, change, setting in zip(rows["variant"], rows["change"], rows["setting"], strict=True)
+        variant + (f" [{change}]" if change else "")
+        for variant, change in zip(rows["variant"], rows["change"], strict=True)
     ]

@@ -113,8 +113,7 @@ def _markers(
     """Draws the cases and the legend, and returns what to add to the caption."""
     key: list[tuple[str, Artist]] = []
     seen: list[str] = []
-    groups = list(rows.groupby("series", sort=False))
-    for _, group in groups[:MOST_SERIES]:
+    for _, group in ranking.of_fastest_series(rows, MOST_SERIES).groupby("series", sort=False):
         variant = group["variant"].iloc[0]
         size = SIZES[seen.count(variant) % len(SIZES)] * (1 if len(group) == 1 else 0.8)
         seen.append(variant)
@@ -125,6 +124,5 @@ def _markers(
         }
         key.append((tagged(group[:1])[0], axes.plot(group["x"].to_numpy(), group["y"].to_numpy(), **look)[0]))
     canvas.legend(figure, key + more)
-    return (
-        f" The first {MOST_SERIES} of {len(groups)} variants are drawn." if len(groups) > MOST_SERIES else ""
-    )
+    count = rows["series"].nunique()
+    return f" The fastest {MOST_SERIES} of {count} variants are drawn." if count > MOST_SERIES else ""

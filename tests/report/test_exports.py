@@ -1,0 +1,95 @@
+"""Tables as files, in which what users wrote stays text."""
+
+import csv
+import io
+import re
+from html import unescape
+
+import pytest
+from markdown_it import MarkdownIt
+from synthetic import case, part
+
+from slurmbench._analysis import words
+from slurmbench._report import exports, tables
+from slurmbench._report.table import Column, Table
+
+
+def of_text(text):
+    return Table("t", "T", "", [Column(text, [text]), Column("x", [-1.5], 3)])
+
+
+def times():
+    rows = [case("a", 1 / 3, {"n": 8}), case("b", 2, {"n": 8}), case("a", 5, {"n": 16})]
+    rows += [case("b", point={"n": 16}, status="crashed"), case("c", 5.001, {"n": 16})]
+    return next(tables.side_by_side(part(rows)))
+
+
+def test_csv_keeps_full_precision_and_leaves_gaps_empty():
+    assert exports.to_csv(times()) == f"n,a,b,c\n8,{1 / 3!r},2.0,\n16,5.0,crashed,5.001\n"
+
+
+def test_markdown_and_latex_mark_winners_and_ties():
+    assert exports.to_markdown(times()).splitlines()[-2:] == [
+        "| 8 | **0.3333** | 2.000 |  |",
+        "| 16 | **5.000** = | crashed | **5.001** = |",
+    ]
+    assert exports.to_latex(times()).splitlines()[2:] == [
+        r"\begin{tabular}{rrrr}",
+        r"\toprule",
+        r"n & a & b & c \\",
+        r"\midrule",
+        r"8 & \textbf{0.3333} & 2.000 &  \\",
+        r"16 & \textbf{5.000} = & crashed & \textbf{5.001} = \\",
+        r"\bottomrule",
+        r"\end{tabular}",
+    ]
+
+
+@pytest.mark.parametrize("text", ["=1+1", "+1", "-1+2", "@SUM(A1)", "\t=1", " =1"])
+def test_csv_holds_no_formula(text):
+    assert list(csv.reader(io.StringIO(exports.to_csv(of_text(text))))) == [
+        [f"'{text}", "x"],
+        [f"'{text}", "-1.5"],
+    ]
+
+
+@pytest.mark.parametrize(
+    "text", ["a|b", "<b>x</b>", "*x* _y_ __z__ a_b", "[x](y) ![x](y)", "`x` ~~y~~", r"a\|b\\", "&amp; $x$"]
+)
+def test_markdown_renders_as_the_text_itself(text):
+    page = MarkdownIt().enable(["table", "strikethrough"]).render(exports.markdown_rows(of_text(text)))
+    cells = re.findall(r"<t[hd](?: [^>]*)?>([^<]*)</t[hd]>", page)
+    assert list(map(unescape, cells)) == [text, "x", text, "-1.50"]
+
+
+@pytest.mark.parametrize(
+    ("text", "escaped"),
+    [
+        ("a_b & 5% #1 $x$", r"a\_b \& 5\% \#1 \$x\$"),
+        (r"\input{f}", r"\textbackslash{}input\{f\}"),
+        ("~^<>|", r"\textasciitilde{}\textasciicircum{}\textless{}\textgreater{}\textbar{}"),
+        ("[1]*", "{[}1{]}{*}"),
+        ("run --case\n\nx", "run -{}-case  x"),
+    ],
+)
+def test_latex_is_escaped(text, escaped):
+    lines = exports.to_latex(of_text(text)).splitlines()
+    assert (lines[4], lines[6]) == (rf"{escaped} & x \\", rf"{escaped} & -1.50 \\")
+
+
+def test_a_variant_s_table_converts_units():
+    measured = {"peak_memory_bytes": 3 * 2**20, "achieved_occupancy": 0.25, "gld_throughput": 2e9}
+    (table,) = tables.per_variant(part([case("v", 2, params={"tile": 16}, **measured)]))
+    shown = {column.title: column.texts[0] for column in table.columns}
+    expected = {"memory (MiB)": "3.00", "achieved_occupancy (%)": "25.0", "gld_throughput (GB/s)": "2.00"}
+    assert shown.items() >= expected.items()
+    assert float(shown["95% low"]) < float(shown["time (ms)"]) == 2 < float(shown["95% high"])
+    assert "sm_efficiency (%)" not in shown
+    assert "tile=16" in table.caption
+
+
+@pytest.mark.parametrize(
+    ("ms", "text"), [(0.00123, "1.23 µs"), (0.99996, "1.00 ms"), (99.96, "100 ms"), (999.6, "1.00 s")]
+)
+def test_durations_round_before_they_choose_a_unit(ms, text):
+    assert words.duration(ms) == text

@@ -1,0 +1,244 @@
+"""The sentences, on data whose truth is known."""
+
+import re
+
+import pytest
+from synthetic import CPU, PEAK_BYTES, PEAK_FLOPS, case, grid, job, part, random_run
+
+from slurmbench._analysis import ranking, words
+from slurmbench._analysis.findings import findings
+from slurmbench._columns import FAILURES
+
+SIZES = [64, 128, 256, 512]
+
+
+def said(rows, topic=None, **options):
+    table = findings(part(rows, **options))
+    return [words.plain(text) for about, _, text in table.itertuples(index=False) if topic in (None, about)]
+
+
+def line(variant, time, flops=None, **columns):
+    """A case at each size; `time` and `flops` are functions of it."""
+    return [
+        case(variant, time(n), {"n": n}, **columns, **({"flop_count": flops(n)} if flops else {}))
+        for n in SIZES
+    ]
+
+
+def test_the_winner_is_named_with_where_it_wins():
+    rows = line("flat", lambda n: 100) + line("linear", lambda n: n)
+    assert said(rows, "fastest") == [
+        "flat is fastest at 3 of 4 points (n ≥ 128); linear is fastest at 1 (n=64)."
+    ]
+
+
+@pytest.mark.parametrize(
+    ("other", "spread", "expected"),
+    [
+        (1.008, 0.0001, "a and b tie, at 1.00 ms."),  # tight intervals, but within 1%
+        (1.05, 0.1, "a and b tie, at 1.00 ms."),
+        (1.05, 0.002, "a is fastest, at 1.00 ms."),
+    ],
+)
+def test_ties(other, spread, expected):
+    assert said([case("a", 1, spread=spread), case("b", other, spread=spread)], "fastest") == [expected]
+
+
+def test_one_sample_does_not_win_by_a_little():
+    rows = [case("a", samples_ms=[1.0]), case("b", samples_ms=[1.08])]
+    assert said(rows, "fastest") == ["a and b tie, at 1.00 ms."]
+
+
+@pytest.mark.parametrize("status", [*FAILURES, "unchecked"])
+def test_only_an_ok_case_ranks(status):
+    cheat = case("cheat", 0.001) | {"status": status}
+    rows = [cheat, case("slow", 4), case("fast", 2)]
+    assert said(rows, "fastest", baseline="slow") == ["fast is fastest, at 2.00 ms."]
+    assert said(rows, "margin", baseline="slow") == [f"fast is 2.00{words.TIMES} faster than slow."]
+    assert any("1 case of cheat" in text for text in said(rows, "right"))
+
+
+def test_a_speedup_over_the_baseline_stands_beside_the_library():
+    rows = [case("naive", 240), case("mine", 10), case("torch", 1), case("slow_torch", 5)]
+    libraries = {name: {"library": True} for name in ("torch", "slow_torch")}
+    (text,) = said(rows, "margin", baseline="naive", variants=libraries)
+    assert text == f"mine is 24.0{words.TIMES} faster than naive, and 10.0{words.TIMES} slower than torch."
+
+
+def test_a_tie_with_the_baseline_is_no_speedup():
+    assert said([case("old", 1), case("new", 0.997)], "margin", baseline="old") == ["new is level with old."]
+
+
+def test_another_problem_is_neither_a_winner_nor_a_peer():
+    point = {"n": 1, "dtype": "float32"}
+    rows = [
+        case("naive", 8, point),
+        case("torch", 2, point),
+        case("half", 1, point, override={"dtype": "float16"}),
+    ]
+    options = {"baseline": "naive", "variants": {"torch": {"library": True}}}
+    assert said(rows, "fastest", **options) == [
+        "float32: torch is fastest, at 2.00 ms.",
+        "half has no rival on the same problem.",
+    ]
+    margin = said(rows, "margin", **options)[-1]
+    assert margin == f"float16: half is 8.00{words.TIMES} faster than naive (on another problem)."
+
+
+def test_copies_can_change_the_winner():
+    rows = [case("cpu", 4, device=CPU, total_ms=4), case("gpu", 1, total_ms=8)]
+    assert said(rows, "fastest") == [
+        "gpu is fastest, at 1.00 ms.",
+        "With allocation and copies, cpu is fastest, at 4.00 ms.",
+    ]
+    margin = said(rows, "margin", baseline="cpu")[-1]
+    assert margin == f"With allocation and copies, gpu is 2.00{words.TIMES} slower than cpu."
+    assert "leave out the copies" in said([case("cpu", 4, device=CPU), case("gpu", 1)], "fastest")[-1]
+
+
+@pytest.mark.parametrize(
+    ("times", "expected"),
+    [
+        ((3, 1, 2), f"v: tile=16 is best. The worst, tile=8, takes 3.00{words.TIMES} as long."),
+        (
+            (3, 1, 1.001),
+            f"v: tile=16 and tile=32 tie for best. The worst, tile=8, takes 3.00{words.TIMES} as long.",
+        ),
+        ((1, 1, 1), "v: all 3 settings tie."),
+    ],
+)
+def test_best_params(times, expected):
+    rows = [
+        case("v", time, params={"tile": tile, "pad": 1})
+        for tile, time in zip((8, 16, 32), times, strict=True)
+    ]
+    assert said(rows, "params") == [expected]
+
+
+def test_growth_and_a_measured_crossing():
+    rows = line("square", lambda n: n * n / 200) + line("linear", lambda n: n)
+    assert said(rows, "scaling") == [
+        "From n = 128 to 512, time goes as n to the power 1.0 for linear; 2.0 for square.",
+        "linear overtakes square between n = 128 and 256.",
+    ]
+
+
+def test_a_crossing_beyond_the_data_is_marked():
+    rows = line("square", lambda n: n * n / 1000, lambda n: n * n) + line("linear", lambda n: n, lambda n: n)
+    assert said(rows, "scaling")[1:] == [
+        "Extrapolated, not measured: linear would overtake square near n = 1000."
+    ]
+
+
+@pytest.mark.parametrize(
+    "chaser",
+    [
+        line("far", lambda n: 10 * n, lambda n: n),  # would cross at 20 times the largest size
+        line("filling", lambda n: n, lambda n: n * n),  # the same work, on a device not yet full
+        line("level", lambda n: n * n / 1000 * (1.004 if n < 200 else 0.996), lambda n: n * n),
+    ],
+    ids=lambda rows: rows[0]["variant"],
+)
+def test_no_crossing_is_invented(chaser):
+    rows = line("square", lambda n: n * n / 1000, lambda n: n * n) + chaser
+    assert not any("overtake" in text for text in said(rows))
+
+
+def test_a_stray_point_is_named_and_a_flat_start_is_not():
+    assert said(line("v", lambda n: n * (3 if n == 128 else 1)), "warning") == [
+        f"v is off its trend at n=128: 3.00{words.TIMES} slower than its neighbours along n suggest."
+    ]
+    assert said(line("v", lambda n: max(1, (n / 256) ** 3)), "warning") == []
+
+
+def rate(share, peak=PEAK_FLOPS):
+    """The count that takes 1 ms at this share of the peak."""
+    return share * peak / 1e3
+
+
+@pytest.mark.parametrize(
+    ("columns", "expected"),
+    [
+        (
+            {"flop_count": rate(0.9), "achieved_occupancy": 0.1},
+            "Bound by compute: v (90% of the measured peak).",
+        ),
+        (
+            {"flop_count": rate(0.1), "dram_read_bytes": rate(0.8, PEAK_BYTES), "dram_write_bytes": 0},
+            "Bound by memory bandwidth: v (80% of the measured bandwidth).",
+        ),
+        ({"launch_count": 500}, "Bound by the cost of launching: v, under 5 µs a launch."),
+        ({"achieved_occupancy": 0.06}, "Bound by low occupancy: v (6.0% achieved)."),
+        ({"stall_sync": 0.6, "stall_pipe_busy": 0.3}, "Bound by barriers: v (60% of warp cycles stalled)."),
+        ({"tensor_utilization": 0.8, "sm_efficiency": 1}, "Bound by the tensor pipe: v (80% busy)."),
+        # The pipe is busy only on the few SMs that have work.
+        ({"tensor_utilization": 0.6, "sm_efficiency": 0.05}, "Bound by idle SMs: v (5.0% SM efficiency)."),
+        # Tensor cores emulate float32 here, so the float32 ceiling is not this kernel's.
+        (
+            {"flop_count": rate(0.6), "tensor_utilization": 0.28, "achieved_occupancy": 0.06},
+            "Bound by low occupancy: v (6.0% achieved).",
+        ),
+        (
+            {"flop_count": rate(0.2), "theoretical_occupancy": 0.1},
+            "Below the ceilings, with no counters to say why: v (20% of the measured peak).",
+        ),
+    ],
+)
+def test_what_bounds_a_kernel(columns, expected):
+    assert said([case("v", 1, **columns)], "why") == [expected]
+
+
+def test_a_cpu_ceiling_that_is_beaten_explains_nothing():
+    rows = [case("v", 1, device=CPU, flop_count=rate(3)), case("w", 4, device=CPU, flop_count=rate(3))]
+    assert said(rows, "why", jobs=[job(gpu=None)]) == []
+    assert said(rows, "warning", jobs=[job(gpu=None)]) == [
+        f"1 case of v ran at up to 3.00{words.TIMES} the measured peak, so that is no true ceiling."
+    ]
+
+
+def test_times_from_busy_cores_are_doubted_where_they_are_used():
+    columns = {"device": CPU, "flop_count": rate(0.9)}
+    rows = [case("v", 1, **columns), case("w", 21, flags=["busy_cpu"], **columns)]
+    options = {"jobs": [job(gpu=None)]}
+    assert all("busy device" in said(rows, topic, **options)[0] for topic in ("fastest", "margin"))
+    assert said(rows, "why", **options) == []
+    assert said(rows, "warning", **options) == [
+        "1 case of w was timed while the cores were busy with other work."
+    ]
+
+
+@pytest.mark.parametrize(("busy", "warned"), [(0, True), (0.015, True), (0.097, False), (None, False)])
+def test_idle_tensor_cores(busy, warned):
+    rows = [case(name, tensor_utilization=busy) for name in ("claims", "plain")]
+    warnings = said(rows, "warning", variants={"claims": {"tensor_cores": True}})
+    assert [text.startswith("claims is declared to use tensor cores") for text in warnings] == [True] * warned
+
+
+def test_an_approximation_is_no_error():
+    point = {"n": 1, "mask": "none"}
+    rows = [case("dense", 2, point), case("local", 1, point, override={"mask": "local"}, approx_error=2.5)]
+    assert said(rows, "right") == [
+        "All 2 cases match the float64 reference; rel_error is at most 1.0e-6 (limit 1.0e-4).",
+        "Overrides change the answer: against the grid's own problem, approx_error reaches 2.5 (mask=local).",
+    ]
+
+
+def test_summary_speedups_are_geometric_means_at_the_best_params():
+    rows = [case("base", 8, point) for point in grid(n=[1, 2])]
+    for n, tile, time in [(1, 8, 4), (1, 16, 5), (2, 8, 3), (2, 16, 1)]:
+        rows.append(case("v", time, {"n": n}, params={"tile": tile}))
+    best = ranking.summary(part(rows, baseline="base").cases).iloc[0]
+    assert (best["series"], best["wins"], best["speedup"]) == ("v", 2, pytest.approx(4))
+
+
+@pytest.mark.parametrize("seed", [*range(20), 56, 168])
+def test_any_run_gives_whole_sentences_and_true_winners(seed):
+    rows, options = random_run(seed)
+    for text in said(rows, **options):
+        assert not re.search(r"\b(nan|inf|None)\b|\(\)| \.|  ", text)
+    cases = part(rows, **options).cases
+    for winner in ranking.standings(cases).query("outcome == 'win'").itertuples():
+        rivals = cases[(cases["status"] == "ok") & (cases["where"] == winner.where)]
+        rivals = rivals[(rivals["problem"] == winner.problem) & (rivals["series"] != winner.series)]
+        assert winner.status == "ok"
+        assert rivals["time_ms"].min() > 1.01 * winner.time_ms

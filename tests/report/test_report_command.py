@@ -1,0 +1,101 @@
+"""`slurmbench report`: its files, its input, and a real run from end to end."""
+
+import csv
+import json
+import shlex
+
+import pandas as pd
+import pytest
+from harness import ROOT, cli, write
+from synthetic import case, job, results, save
+
+import slurmbench
+from slurmbench._analysis.parts import split
+
+
+def test_every_figure_and_table_is_a_file(tmp_path):
+    folder = save(tmp_path / "run", [case("../a/b", 1), case("..\\A\\B", 2)])
+    done = cli(tmp_path, "report", folder, "--format", "svg,pdf")
+    assert "../a/b is fastest" in done.stdout
+    written = {path.relative_to(folder / "report").as_posix() for path in folder.glob("report/**/[!.]*.*")}
+    figures = {f"{name}.{kind}" for name in ("overview", "calls", "error") for kind in ("png", "svg", "pdf")}
+    tables = ("summary", "cases-a-b", "cases-A-B-2")
+    assert written == {
+        "index.html",
+        *figures,
+        *(f"tables/{t}.{kind}" for t in tables for kind in ("csv", "md", "tex")),
+    }
+    for kind, start in {"png": b"\x89PNG", "svg": b"<?xml", "pdf": b"%PDF"}.items():
+        assert (folder / f"report/overview.{kind}").read_bytes().startswith(start)
+
+
+def test_a_new_report_removes_its_old_files_and_none_of_the_user_s(tmp_path):
+    folder = save(tmp_path / "run", [case("v", status="pending")])
+    report = slurmbench.report(folder).parent
+    assert (report / "tables/failures.csv").exists()
+    notes = write(report, "notes.png", "mine")
+    slurmbench.report(save(folder, [case("v")]))
+    assert not (report / "tables/failures.csv").exists()
+    assert notes.read_text() == "mine"
+
+
+def test_two_models_of_gpu_in_one_run_are_never_pooled():
+    rows = [case("v", 1, {"n": 1}), case("v", 9, {"n": 2}, device="Old GPU", job_id="2")]
+    parts = split([results(rows, jobs=[job(), job("2", "Old GPU")])])
+    assert [(part.name, part.cases["time_ms"].tolist()) for part in parts] == [
+        ("Test GPU", [1]),
+        ("Old GPU", [9]),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "message"),
+    [
+        ("results.parquet", "cut short", "cannot read"),
+        ("manifest.json", "{}", "not a slurmbench manifest"),
+        ("manifest.json", None, "has no manifest.json"),
+    ],
+)
+def test_a_damaged_folder_is_bad_input(tmp_path, file, content, message):
+    folder = save(tmp_path / "run", [case("v")])
+    write(folder, file, content) if content else (folder / file).unlink()
+    with pytest.raises(slurmbench.InputError, match=message):
+        slurmbench.report(folder)
+
+
+def test_an_unknown_run_or_format_is_bad_input(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(slurmbench.InputError, match="no run 'nothing'"):
+        slurmbench.report("nothing")
+    with pytest.raises(slurmbench.InputError, match="unknown figure format 'jpg'"):
+        slurmbench.report(save(tmp_path / "run", [case("v")]), formats=["jpg"])
+
+
+@pytest.mark.slow
+def test_a_real_run_its_rerun_command_and_compare(tmp_path):
+    source = "def forward(x):\n    return x.amax(dim=1), x.argmax(dim=1)\n"
+    write(tmp_path, "good.py", source)
+    write(tmp_path, "edited.py", source.replace("amax", "amin"))
+    variants = {name: {"python": f"{name}.py:forward"} for name in ("good", "edited")}
+    config = {
+        "workload": str(ROOT / "examples/workload/row_max.py"),
+        "grid": {"rows": 8},
+        "variants": variants,
+    }
+    write(tmp_path, "my config.yaml", config | {"measure": {"max_time": 0.05}})
+    done = cli(tmp_path, "run", "my config.yaml", "--local")
+    assert (done.returncode, "1 case of edited gave a wrong answer" in done.stdout) == (0, True), done.stderr
+    (wrong,) = tmp_path.glob("results/*")
+
+    write(tmp_path, "edited.py", source)
+    with (wrong / "report/tables/failures.csv").open() as table:
+        (failure,) = csv.DictReader(table)
+    assert cli(tmp_path, *shlex.split(failure["command"])[1:], "--local").returncode == 0
+    (mended,) = set(tmp_path.glob("results/*")) - {wrong}
+    assert pd.read_parquet(mended / "results.parquet")[["variant", "status"]].values.tolist() == [
+        ["edited", "ok"]
+    ]
+
+    done = cli(tmp_path, "compare", mended.name, wrong.name, "--json")
+    verdicts = {row["variant"]: row["verdict"] for row in json.loads(done.stdout)["cases"]}
+    assert (done.returncode, verdicts) == (3, {"good": "added", "edited": "broken"})
