@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -43,16 +45,35 @@ class Run:
 
     @cached_property
     def plan(self) -> Plan:
-        stored = json.loads((self.folder / "plan.json").read_text(encoding="utf-8"))
-        check_format(stored["format"], self.folder)
-        return Plan.model_validate(stored)
+        path = self.folder / "plan.json"
+        with _intact(path):
+            stored = json.loads(path.read_bytes())
+            check_format(stored["format"], self.folder)
+            return Plan.model_validate(stored)
+
+    def relative(self, text: str) -> str:
+        """With its paths relative to the folder that holds jobs/ and results/, as results are passed on."""
+        return self._workdir.sub("", text)
+
+    @cached_property
+    def _workdir(self) -> re.Pattern[str]:
+        return re.compile(rf"(?<![^\s'\"(=]){re.escape(str(self.folder.absolute().parents[1]))}/")
 
     def shard_file(self, shard: int) -> Path:
         return self.folder / "shards" / f"{shard}.json"
 
     def cases(self, shard: int) -> list[Case]:
         """A shard's cases; those of one point are next to each other."""
-        return [Case(**case) for case in json.loads(self.shard_file(shard).read_text(encoding="utf-8"))]
+        with _intact(self.shard_file(shard)):
+            return [Case(**case) for case in json.loads(self.shard_file(shard).read_bytes())]
+
+
+@contextlib.contextmanager
+def _intact(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        raise InputError(f"{path} is missing or damaged", "Copy it again, or submit a new run.") from None
 
 
 def check_format(version: int, folder: Path) -> None:
@@ -82,6 +103,11 @@ def find_run(wanted: str | Path | None = None) -> Run:
         folder = path.parent.parent / "jobs" / path.name
         if path.is_dir() and (folder / "plan.json").is_file():
             return Run(folder)
+        if (path / "results.parquet").is_file():
+            raise InputError(
+                f"{wanted} has results, but its jobs are not in {folder}",
+                "report and compare need only the results.",
+            )
     folders = [plan.parent for plan in Path.cwd().glob("jobs/*/plan.json")]
     found = newest(folders, None if wanted is None else str(wanted))
     if found:

@@ -63,7 +63,12 @@ def logs(
 
     if (job is not None) + (case is not None) + failed > 1:
         raise InputError("give only one of --job, --case and --failed")
-    _print(of_cases(find_run(run), case) if failed or case is not None else of_jobs(find_run(run), job))
+    try:
+        found = find_run(run)
+    except InputError as error:
+        error.tip += "\nA case or variant goes after --case, and a job after --job." * bool(run)
+        raise
+    _print(of_cases(found, case) if failed or case is not None else of_jobs(found, job))
 
 
 @app.command()

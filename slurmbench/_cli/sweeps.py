@@ -69,7 +69,10 @@ def submit(
     dry_run: DryRun = False,
 ) -> None:
     """Queue a sweep and return."""
-    if _submit(config, settings, only, case, site, local, dry_run):
+    names = [run.name for run in _submit(config, settings, only, case, site, local, dry_run)]
+    if len(names) > 1:  # without a name, a command takes the last run alone
+        print(f"Next: slurmbench collect RUN --wait for each, then slurmbench report {' '.join(names)}")
+    elif names:
         print("Next: slurmbench status, then slurmbench collect --wait and slurmbench report")
 
 
@@ -87,9 +90,15 @@ def run(
     from slurmbench._collect import collect
 
     runs = _submit(config, settings, only, case, site, local, dry_run=False)
+    empty = []
     for each in runs:
-        print("\n".join(collect(each, wait=True).lines()))
-    show_report([each.results for each in runs])
+        summary = collect(each, wait=True)
+        print("\n".join(summary.lines()), flush=True)
+        empty += [each] if summary.is_empty else []
+    if len(empty) < len(runs):
+        show_report([each.results for each in runs if each not in empty])
+    if empty:
+        raise SlurmbenchError(f"no case of {' or '.join(each.name for each in empty)} was finished")
 
 
 @app.command()

@@ -78,6 +78,8 @@ def resume(run: Run, *, failed: bool = False, changes: Sequence[str] = ()) -> li
             shards.append(shard)
             cases += missing
     busy = [f"Left alone: {count(len(state.active), 'job')} still queued or running."] if state.active else []
+    if busy and changes:
+        busy.append(f"--set applies to new jobs only. To replace these, first: slurmbench cancel {run.name}")
     if not shards:
         failures = sum(state.counts()[status] for status in FAILURES)
         retry = [f"--failed retries the {count(failures, 'failed case')}."] if failures and not failed else []

@@ -13,6 +13,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from slurmbench import _toolchain
+from slurmbench._cluster.words import count
 from slurmbench._config.schema import Profile
 from slurmbench._errors import SlurmbenchError
 from slurmbench._host import cpu_name, granted_cores
@@ -23,9 +24,12 @@ from slurmbench._toolchain import Finding
 DRIVER_PARAMS = Path("/proc/driver/nvidia/params")
 # The compiled-in list, since get_arch_list() is empty wherever torch cannot start CUDA.
 _ASK_TORCH = """
-import json, torch
+import gc, json, os
+gc.disable()  # this and the abrupt exit halve the wait
+import torch
 archs = torch._C._cuda_getArchFlags() if torch.version.cuda else ""
-print(json.dumps([torch.__version__, (archs or "").split(), torch.cuda.is_available()]))
+print(json.dumps([torch.__version__, (archs or "").split(), torch.cuda.is_available()]), flush=True)
+os._exit(0)
 """
 
 
@@ -57,7 +61,8 @@ def examine_node(path: str, gpu_required: bool, expected_arch: int | None) -> No
 
 def examine(*, gpu_required: bool = False, expected_arch: int | None = None) -> Report:
     """`expected_arch` stands in for a GPU that is not found, so that one job shows every problem."""
-    report = Report({"host": socket.gethostname(), "cpu": f"{cpu_name()}, {granted_cores()} cores"})
+    cpu = f"{cpu_name()}, {count(granted_cores(), 'core')}"
+    report = Report({"host": socket.gethostname(), "cpu": cpu})
     gpu = _gpu()
     arch = gpu[1] if gpu else expected_arch
     report.facts["gpu"] = f"{gpu[0]}, sm_{arch}, driver {gpu[2]}" if gpu else "none"

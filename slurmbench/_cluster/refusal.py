@@ -67,7 +67,10 @@ def _partitions(settings: Slurm, options: dict[str, Any]) -> list[str]:
         hints.append(f"There is no partition '{wanted}'. {suggest(wanted, offers.values())}")
     if match := re.search(r"gpu:([^:,]+):\d", options.get("gres") or f"gpu:{options.get('gpus')}"):
         if match[1] not in homes:
-            hints.append(f"There is no GPU type '{match[1]}'. {suggest(match[1], homes)}")
+            # Not the nearest name: an A100 is no misspelt V100.
+            alike = " or ".join(f"'{kind}'" for kind in sorted(homes) if match[1].lower() in kind.lower())
+            known = f"Did you mean {alike}?" if alike else f"The types are: {', '.join(homes) or 'none'}."
+            hints.append(f"There is no GPU type '{match[1]}'. {known}")
         elif wanted not in homes[match[1]]:
             hints.append(f"{match[1]} needs slurm.partition: {' or '.join(sorted(homes[match[1]]))}.")
     lines = sorted(offers, key=lambda line: offers[line] != wanted)

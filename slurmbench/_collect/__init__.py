@@ -79,7 +79,9 @@ def _manifest(state: RunState) -> dict[str, Any]:
         for attempt in history.attempts
         if attempt.machine
     ]
-    return {**state.run.plan.model_dump(mode="json"), "run": state.run.name, "jobs": jobs}
+    plan = state.run.plan.model_dump(mode="json")
+    plan["arguments"] = [state.run.relative(word) for word in plan["arguments"]]
+    return {**plan, "run": state.run.name, "jobs": jobs}
 
 
 def _contents(record: dict[str, Any]) -> dict[str, Any]:

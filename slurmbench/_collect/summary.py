@@ -23,6 +23,11 @@ class Summary:
     notes: list[str]  # why cases are not ok
 
     @property
+    def is_empty(self) -> bool:
+        """No case has a result, not even a failure."""
+        return self.counts.keys() <= set(UNFINISHED)
+
+    @property
     def shortfall(self) -> str | None:
         """Why the run is not a full success."""
         bad = {status: n for status, n in self.counts.items() if status in (*FAILURES, *UNFINISHED)}

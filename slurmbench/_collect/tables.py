@@ -77,7 +77,7 @@ class Store:
 class Tables:
     def __init__(self, state: RunState, store: Store) -> None:
         store.pack()
-        self._store, self._plan = store, state.run.plan
+        self._store, self._run, self._plan = store, state.run, state.run.plan
         axes = self._plan.workload.axes
         self.schema = pa.schema(
             dict.fromkeys(IDENTITY, pa.string())
@@ -104,7 +104,8 @@ class Tables:
         return [self._detail(outcome) for outcome in self.outcomes]
 
     def _detail(self, outcome: Outcome) -> str | None:
-        return self._details[outcome.entry.row] if outcome.entry else outcome.detail
+        detail = self._details[outcome.entry.row] if outcome.entry else outcome.detail
+        return detail and self._run.relative(detail)
 
     def results(self) -> Iterator[Any]:
         for start in range(0, len(self.outcomes), ROW_GROUP):
@@ -126,6 +127,9 @@ class Tables:
             "override": [_json(case.override) for case in cases],
             "status": [outcome.status for outcome in outcomes],
             "detail": [self._detail(outcome) for outcome in outcomes],
+            "profile_detail": [
+                text and self._run.relative(text) for text in columns["profile_detail"].to_pylist()
+            ],
             "host": [outcome.attempt and outcome.attempt.host for outcome in outcomes],
             "job_id": [outcome.attempt and outcome.attempt.job_id for outcome in outcomes],
             "speedup": [speedup for speedup, _ in compared],
