@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -20,7 +21,7 @@ import yaml
 HERE = Path(__file__).parent
 SANDBOX = HERE.parent / "tools" / "slurm-sandbox"
 SLURMBENCH = [sys.executable, "-m", "slurmbench"]
-PATIENCE_S = 400
+PATIENCE_S = 180
 
 
 def need(*programs):
@@ -50,6 +51,13 @@ class Cluster:
     def queued(self):
         return self("squeue", "-h", "-r", "-o", "%i").split()
 
+    def empty(self):
+        """For the next test. A job that is cancelled just as it ends can hang, so those get a moment."""
+        self("scancel", "--state=PENDING", f"--user={os.getuid()}")
+        deadline = time.monotonic() + 10
+        until(lambda: not self.queued() or time.monotonic() > deadline)
+        self("scancel", f"--user={os.getuid()}")
+
     def kill(self, daemon):
         os.kill(int((self.folder / "run" / f"{daemon}.pid").read_text()), signal.SIGKILL)
 
@@ -68,16 +76,45 @@ def sandbox(*conf, accounting=False):
             subprocess.run([SANDBOX, "down", folder], check=True)
 
 
+@contextlib.contextmanager
+def warm_imports():
+    """Yields the variables with which commands and workers skip their imports; see warm/."""
+    with tempfile.TemporaryDirectory(prefix="warm-", dir="/tmp") as folder:
+        with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
+            listener.bind(f"{folder}/socket")
+            listener.listen()
+            server = subprocess.Popen(
+                [sys.executable, HERE / "warm/server.py", str(listener.fileno())],
+                pass_fds=[listener.fileno()],
+                env=os.environ | {"OMP_NUM_THREADS": "1"},
+            )
+        try:
+            served = dict.fromkeys(["TEST_WARM_COMMANDS", "TEST_WARM_WORKERS"], f"{folder}/socket")
+            yield {"PYTHONPATH": str(HERE / "warm"), "OPENBLAS_NUM_THREADS": "1", **served}
+        finally:
+            server.kill()
+            server.wait()
+
+
 class User:
     """The sweep has the variants a and b at each seq_len; a case is named like a-8."""
 
-    def __init__(self, folder, cluster=None):
+    def __init__(self, folder, cluster, warm):
         self.folder, self.cluster = folder, cluster
         (folder / "orders").mkdir(parents=True)
         (folder / "calls").touch()
-        shutil.copy(HERE / "obedient_kernel.py", folder)
+        for name in ("obedient_kernel.py", "tiny_workload.py"):
+            shutil.copy(HERE / name, folder)
         own = {"TEST_FOLDER": str(folder), "TMPDIR": str(folder), "SLURMBENCH_CACHE": str(folder / "cache")}
-        self.env = os.environ | own | (cluster.env if cluster else {})
+        self.env = os.environ | own | warm | (cluster.env if cluster else {})
+
+    @contextlib.contextmanager
+    def cold(self, kind):
+        """The "commands" or "workers" started inside are no forks: for signals, memory and mounts."""
+        warm = self.env
+        self.env = {name: value for name, value in warm.items() if name != f"TEST_WARM_{kind.upper()}"}
+        yield
+        self.env = warm
 
     def config(self, seq_len=(8, 16, 24), variants=None, **slurm):
         obedient = {
@@ -85,6 +122,7 @@ class User:
             for role in "ab"
         }
         config = {
+            "workload": "attention" if variants else "tiny_workload.py",
             "grid": {"seq_len": list(seq_len), "head_dim": 4},
             "variants": variants or obedient,
             "baseline": next(iter(variants or obedient)),
@@ -177,8 +215,8 @@ def stop_midway(user, stop, *, cause):
     stop()
     before = user.rows("--wait")
     assert statuses(before) == {"ok": 2, "lost": 4}
+    assert cause in user.collected, user.collected + user("logs")
     assert cause in before["b-24"]["detail"]
-    assert cause in user.collected
     assert cause in user("status")
     return before
 

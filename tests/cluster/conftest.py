@@ -1,5 +1,27 @@
+import compileall
+import os
+import signal
+
 import pytest
-from cluster_tools import User, sandbox
+from cluster_tools import User, sandbox, warm_imports
+from harness import ROOT
+
+
+@pytest.fixture(scope="session")
+def warm():
+    """With SLURMBENCH_TEST_COLD set, every process does its own imports."""
+    compileall.compile_dir(ROOT / "slurmbench", quiet=1)  # even under PYTHONDONTWRITEBYTECODE
+    if os.environ.get("SLURMBENCH_TEST_COLD"):
+        yield {}
+    else:
+        with warm_imports() as variables:
+            yield variables
+
+
+@pytest.fixture(scope="session", autouse=True)
+def hear_ctrl_c():
+    """A shell starts a background job with SIGINT ignored, and every command would inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="module")
@@ -16,17 +38,17 @@ def accounting_cluster():
 
 
 @pytest.fixture
-def new_user(tmp_path):
+def new_user(tmp_path, warm):
     users = []
 
     def make(cluster=None, name="work"):
-        users.append(User(tmp_path / name, cluster))
+        users.append(User(tmp_path / name, cluster, warm))
         return users[-1]
 
     yield make
     for user in users:
-        if user.cluster and (left := user.cluster.queued()):
-            user.cluster("scancel", *left)
+        if user.cluster:
+            user.cluster.empty()
         user.leave()
 
 

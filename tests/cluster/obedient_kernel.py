@@ -1,5 +1,6 @@
-"""Attention that misbehaves to order: the file orders/ROLE-SEQ_LEN says how."""
+"""A kernel that misbehaves to order: the file orders/ROLE-SEQ_LEN says how."""
 
+import json
 import os
 import signal
 import subprocess
@@ -7,27 +8,24 @@ import sys
 import time
 from pathlib import Path
 
-import psutil
-import torch
-
 FOLDER = Path(os.environ["TEST_FOLDER"])
 _seen = set()
 
 
-def forward(q, k, v, role):
-    name = f"{role}-{q.shape[-2]}"
+def forward(x, role):
+    name = f"{role}-{len(x)}"
     if name not in _seen:
         _seen.add(name)
         _first_call(name)
-    return torch.softmax(q @ k.mT * q.shape[-1] ** -0.5, -1) @ v
+    return x + x
 
 
 def _first_call(name):
     print(f"hello from {name}", flush=True)
     order = FOLDER / "orders" / name
     what = order.read_text() if order.exists() else ""
-    if what == "hold":
-        subprocess.Popen(["sleep", "600"])  # for "no process outlives its job"
+    if what in ("hold", "kill"):
+        subprocess.Popen(["sleep", "600"], start_new_session=True)  # for "no process outlives its job"
     with (FOLDER / "calls").open("a") as calls:
         print(name, file=calls)
     if what == "hold":
@@ -40,8 +38,8 @@ def _first_call(name):
         _memory = b"x" * 2**30
         time.sleep(60)
     elif what == "kill":
-        job = next(p for p in psutil.Process().parents() if "slurmbench._cluster.local" in p.cmdline())
-        job.send_signal(signal.SIGKILL)
+        launch = max(FOLDER.glob("jobs/*/journals/launch-*"))
+        os.kill(json.loads(launch.read_text().splitlines()[-1])["pid"], signal.SIGKILL)
         time.sleep(60)
     elif what == "tell":
         cores = os.environ.get("SLURM_CPUS_PER_TASK")

@@ -3,11 +3,10 @@
 import json
 import shutil
 import socket
-from pathlib import Path
 
 import pandas as pd
 import pytest
-from harness import cli, frozen
+from harness import frozen
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -16,8 +15,9 @@ from slurmbench._cluster import history, launches, wait
 from slurmbench._cluster.order import batches
 from slurmbench._collect import collect, tables
 from slurmbench._columns import METRIC_COLUMNS, RESULT_COLUMNS
+from slurmbench._config.slurm import Slurm
+from slurmbench._run import Run
 
-STORED = Path(__file__).parent / "format-1"
 CONFIG = """
     grid: {seq_len: [16, 8], head_dim: 4}
     variants:
@@ -28,9 +28,14 @@ CONFIG = """
 """
 
 
+@pytest.fixture(scope="module")
+def planned(tmp_path_factory):
+    return frozen(tmp_path_factory.mktemp("planned"), CONFIG)
+
+
 @pytest.fixture
-def run(tmp_path):
-    return frozen(tmp_path, CONFIG)
+def run(planned, tmp_path):
+    return Run(shutil.copytree(planned.folder, tmp_path / "jobs" / planned.name))
 
 
 def name(case):
@@ -38,14 +43,16 @@ def name(case):
 
 
 class Attempt:
-    """Of a job on this machine that has since ended."""
+    """Of a job that has since ended."""
 
-    def __init__(self, run, launch=1, *, restart=0, retry=False, gpu=("V100", "GPU-1"), host="node1"):
+    def __init__(
+        self, run, launch=1, *, restart=0, retry=False, gpu=("V100", "GPU-1"), host="node1", slurm=None
+    ):
         self.ids = {name(case): case.case_id for case in run.cases(0)}
         self.device = {"device": gpu[0], "device_id": gpu[1]}
         job_id = f"local-{launch}"
         if launch == launches.next_number(run):
-            record = launches.Launch(launch, None, retry, socket.gethostname())
+            record = launches.Launch(launch, slurm, retry, socket.gethostname())
             record.jobs.append(launches.Job(job_id, [0], record, 1))
             launches.record_launch(run, record)
             launches.record_jobs(run, record)
@@ -213,16 +220,33 @@ def test_polling_backs_off():
     assert 60 < questions < 80
 
 
-def test_format_1_keeps_opening(tmp_path):
-    shutil.copytree(STORED, tmp_path, dirs_exist_ok=True)
-    [folder] = (tmp_path / "results").iterdir()
-    assert cli(tmp_path, "report", folder).returncode == 0
-    stored = pd.read_parquet(folder / "results.parquet")
-    manifest = json.loads((folder / "manifest.json").read_text())
-    shutil.rmtree(folder)
-    assert json.loads(cli(tmp_path, "status", "--json").stdout)["counts"] == {"ok": 4, "lost": 2}
-    assert "hello from a-8" in cli(tmp_path, "logs", "--case", "a").stdout
-    assert cli(tmp_path, "collect").returncode == 0
-    kept = stored.columns.drop("detail")
-    pd.testing.assert_frame_equal(pd.read_parquet(folder / "results.parquet")[kept], stored[kept])
-    assert json.loads((folder / "manifest.json").read_text()).keys() >= manifest.keys()
+def test_results_name_no_path_of_the_working_folder(tmp_path):
+    run = frozen(tmp_path, CONFIG)
+    detail = f"cannot open '{run.sources}/user/a.h' or /mirror{tmp_path}/a.h"
+    attempt = Attempt(run).result("base-8", status="crashed", detail=detail)
+    attempt.write("profile", case_id=attempt.ids["base-8"], profile_detail=f"see {run.logs}/x")
+    row = rows(run).loc["base-8"]
+    assert row.detail == f"cannot open 'jobs/{run.name}/sources/user/a.h' or /mirror{tmp_path}/a.h"
+    assert row.profile_detail == f"see jobs/{run.name}/logs/x"
+    manifest = (run.results / "manifest.json").read_text()
+    assert json.loads(manifest)["arguments"] == ["config.yaml"]
+    assert '"/' not in manifest
+
+
+@pytest.mark.parametrize(
+    ("stop", "ending", "status", "said"),
+    [
+        (None, "OUT_OF_MEMORY", "out_of_memory", "ran out of memory (slurm.mem is 2G)"),
+        (None, "NODE_FAIL", "crashed", "its node n1 failed"),
+        (history.TIME_LIMIT, "FAILED", "timeout", "raise slurm.time"),
+    ],
+)
+def test_a_case_that_ends_two_jobs_takes_their_cause(run, monkeypatch, stop, ending, status, said):
+    monkeypatch.setenv("PATH", "")  # the endings are written down, so SLURM need not answer
+    for launch in (1, 2):
+        attempt = Attempt(run, launch, slurm=Slurm(mem="2G")).begin("base-8")
+        if stop:
+            attempt.stop(stop)
+        launches.record_endings(run, {f"local-{launch}": launches.Ending(ending, None, "n1")})
+        assert rows(run).status["base-8"] == ("lost", status)[launch - 1]
+    assert said in rows(run).detail["base-8"]

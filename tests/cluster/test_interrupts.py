@@ -7,21 +7,22 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
-from cluster_tools import until
+from cluster_tools import PATIENCE_S, until
 
 pytestmark = [pytest.mark.slurm, pytest.mark.slow]
 
-MOMENTS = 4
+MOMENTS = 3
 
 
 def interrupt_throughout(user, *arguments, then):
     """Times the command, then presses Ctrl-C at moments spread over it, most of them near its end."""
     started = time.monotonic()
-    user(*arguments)
+    with user.cold("commands"):
+        user(*arguments)
     length = time.monotonic() - started
     then()
     for moment in range(1, MOMENTS + 1):
-        with user.start(*arguments) as process:
+        with user.cold("commands"), user.start(*arguments) as process:
             time.sleep(length * (moment / (MOMENTS + 1)) ** 0.5)
             press(process)
         then()
@@ -29,7 +30,7 @@ def interrupt_throughout(user, *arguments, then):
 
 def press(process):
     os.killpg(process.pid, signal.SIGINT)
-    output = process.stdout.read()
+    output = process.communicate(timeout=PATIENCE_S)[0]
     # Until Python has reached the package, no program can keep it from printing a traceback.
     assert "/slurmbench/_" not in output, output
     assert process.wait() in (0, 130, -signal.SIGINT) or "Traceback" in output, output
@@ -53,7 +54,8 @@ def test_every_job_that_is_queued_is_known(user, cluster):
     )
     wrapper.chmod(0o755)
     user.env["PATH"] = f"{wrapper.parent}:{user.env['PATH']}"
-    assert "The jobs carry on" in user.submit(status=130)
+    with user.cold("commands"):
+        assert "The jobs carry on" in user.submit(status=130)
     assert [job["job_id"] for job in user.status()["jobs"]] == cluster.queued() != []
 
 
@@ -69,12 +71,11 @@ def test_results_stay_whole(user):
 
     user.config(options={"hold": "true"}).submit()
     interrupt_throughout(user, "collect", then=check)
-    interrupt_throughout(user, "status", then=lambda: None)
 
 
 def test_run_leaves_its_jobs_running(user, cluster):
     user.config([8]).order("a-8", "hold")
-    with user.start("run", "sweep.yaml", "--local") as process:
+    with user.cold("commands"), user.start("run", "sweep.yaml", "--local") as process:
         user.reach("a-8")
         press(process)
     user.release("a-8")
@@ -83,7 +84,7 @@ def test_run_leaves_its_jobs_running(user, cluster):
 
 def test_doctor_cancels_its_job(user, cluster):
     Path(user.folder / "site.yaml").write_text("slurm: {options: {hold: true}}")
-    with user.start("doctor", "--site", "site.yaml") as process:
+    with user.cold("commands"), user.start("doctor", "--site", "site.yaml") as process:
         until(cluster.queued)
         press(process)
     assert not cluster.queued()

@@ -55,6 +55,7 @@ def test_logs_show_a_cases_output_and_failures_can_be_retried(local_user):
     assert "a-16" not in failures
     assert user("logs", "--job", "local-1").count("hello from a") == 3
     assert "no job '7'" in user("logs", "--job", "7", status=2)
+    assert "goes after --case" in user("logs", "b", status=2)
     assert "no case 'zz'" in user("logs", "--case", "zz", status=2)
 
     assert "--failed retries the 1 failed case" in user("resume")

@@ -12,11 +12,11 @@ SCENARIOS = {}
 URGENT = ("PreemptType=preempt/partition_prio", "PartitionName=urgent Nodes=cpu1 PriorityTier=9")
 
 
-def scenario(*conf, accounting=False):
+def scenario(*conf):
     def add(function):
-        def play(folder):
-            with sandbox(*conf, accounting=accounting) as cluster:
-                user = User(folder, cluster)
+        def play(folder, warm):
+            with sandbox(*conf) as cluster:
+                user = User(folder, cluster, warm)
                 try:
                     function(user, cluster)
                 finally:
@@ -145,29 +145,68 @@ def two_copies_of_a_job_keep_each_case_once(user, cluster):
 
 
 @scenario("MinJobAge=2")
-def without_accounting_a_forgotten_job_is_still_explained(user, cluster):
-    def cancel_and_forget():
-        cluster("scancel", *cluster.queued())
-        until(lambda: not cluster("squeue", "-h", "-t", "all"))
+def scancel_keeps_what_finished_and_leaves_no_process(user, cluster):
+    def cancel():
+        job = user.job()
+        assert (job["state"], job["node"], job["done"], job["cases"]) == ("running", "cpu1", 2, 6)
+        assert job["time_limit_left"]
+        assert user.status()["seconds_left"] > 0
+        assert statuses(user.rows()) == {"ok": 2, "pending": 4}
+        assert "nothing to resume" in user("resume")
+        [sleep] = [process for process in user.processes() if process.name() == "sleep"]
+        cluster("scontrol", "suspend", job["job_id"])
+        until(lambda: sleep.status() == "stopped")
+        assert statuses(user.rows()) == {"ok": 2, "pending": 4}
+        cluster("scontrol", "resume", job["job_id"])
+        until(lambda: "stopped" not in [process.status() for process in user.processes()])
+        cluster("scancel", job["job_id"])
+        until(lambda: not cluster("squeue", "-h", "-t", "all"))  # without accounting, SLURM now knows nothing
 
-    stop_midway(user.config(), cancel_and_forget, cause="it was cancelled")
+    with user.config().cold("workers"):
+        before = stop_midway(user, cancel, cause="it was cancelled")
+    until(lambda: not user.processes())
+    resume_the_rest(user, before)
 
 
-@scenario("MinJobAge=2", accounting=True)
-def with_accounting_a_forgotten_array_is_explained(user, cluster):
-    user.config(max_jobs=3, options={"hold": "true"}).submit()
-    cluster("scancel", cluster.queued()[0].partition("_")[0])
-    until(lambda: not cluster("squeue", "-h", "-t", "all"))
-    rows = user.rows("--wait")
-    assert statuses(rows) == {"lost": 6}
-    assert all(row["detail"].endswith("it was cancelled") for row in rows.values())
+@scenario()
+def a_memory_kill_is_named_and_resume_can_ask_for_more(user, cluster):
+    user.config(mem="800M").order("b-16", "eat")
+    with user.cold("workers"):
+        user.submit()
+    before = user.rows("--wait")
+    assert statuses(before) == {"ok": 2, "lost": 4}
+    assert "out of memory (slurm.mem is 800M)" in before["b-16"]["detail"]
+    until(lambda: not user.processes())
+    after = resume_the_rest(user, before, "--set", "slurm.mem=3G")
+    assert "MinMemoryNode=3G" in cluster("scontrol", "show", "job", after["b-16"]["job_id"])
+
+
+@scenario()
+def two_jobs_build_one_kernel_and_a_killed_build_does_no_harm(user, cluster):
+    compiler = user.folder / "slow-g++"
+    compiler.write_text(
+        '#!/bin/bash\nif [[ $* == *.cpp* ]]; then echo g++ >>"$TEST_FOLDER/calls"\n'
+        'while [[ -e $TEST_FOLDER/orders/g++ ]]; do sleep 0.05; done; fi\nexec g++ "$@"\n'
+    )
+    compiler.chmod(0o755)
+    user.config((8, 16), {"naive": {"kernel": "cpu/naive"}}, max_jobs=2, setup=[f"export CXX={compiler}"])
+    user.order("g++", "hold")
+    user.submit()
+    user.reach("g++", 2)
+    cluster("scancel", "--signal=KILL", *cluster.queued())
+    assert statuses(user.rows("--wait")) == {"lost": 2}
+    until(lambda: not user.processes())
+    user("resume")
+    user.reach("g++", 4)
+    user.release("g++")
+    assert len({row["job_id"] for row in user.finish().values()}) == 2
 
 
 @pytest.fixture(scope="module")
-def played(request, tmp_path_factory):
+def played(request, tmp_path_factory, warm):
     wanted = [item.callspec.params["name"] for item in request.session.items if item.path == request.path]
     with ThreadPoolExecutor(len(wanted)) as pool:
-        yield {name: pool.submit(SCENARIOS[name], tmp_path_factory.mktemp("fault")) for name in wanted}
+        yield {name: pool.submit(SCENARIOS[name], tmp_path_factory.mktemp("fault"), warm) for name in wanted}
 
 
 @pytest.mark.parametrize("name", SCENARIOS)

@@ -8,7 +8,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from slurmbench._cluster.probe import denied_counters
 from slurmbench._cluster.script import Executor
 from slurmbench._config.slurm import Slurm, minutes
 
@@ -105,7 +104,8 @@ def test_no_value_adds_a_line_or_a_word(tmp_path_factory, key, text):
             made = script(folder, **section)
         except ValidationError:
             continue
-        added = set(made.splitlines()) - set(plain.splitlines())
+        short_notice = {"#SBATCH --signal=USR2@10"}  # comes with a short time
+        added = set(made.splitlines()) - set(plain.splitlines()) - short_notice
         assert len(added) <= 1
         assert all(
             line.startswith("#SBATCH --") and len(shlex.split(line[8:], comments=True)) == 1 for line in added
@@ -117,9 +117,3 @@ def test_a_dry_run_needs_no_slurm_and_writes_nothing(tmp_path):
     done = cli(tmp_path, "submit", "s.yaml", "--dry-run", "--set", "slurm.time=200:00", env={"PATH": ""})
     assert {"--gres=gpu:V100:1", "--time=200:00"} <= set(flags(done.stdout)), done.stderr
     assert [path.name for path in tmp_path.iterdir()] == ["s.yaml"]
-
-
-def test_denied_counters_come_with_their_cure():
-    assert not denied_counters("ResmanDebugLevel: 1\nRmProfilingAdminOnly: 0\n")
-    [finding] = denied_counters("ResmanDebugLevel: 0\nRmProfilingAdminOnly: 1\n")
-    assert "NVreg_RestrictProfilingToAdminUsers=0" in finding.cure

@@ -1,0 +1,1 @@
+/tmp/cluster/fx/jobs/stored-20261225-211604/logs/9_submission.sh

@@ -1,0 +1,12 @@
+import time
+
+import torch
+
+
+def forward(q, k, v):
+    if q.shape[-2] == 16:
+        raise RuntimeError("told to fail")
+    if q.shape[-2] == 24:
+        print("waiting to be cancelled")
+        time.sleep(100)
+    return torch.softmax(q @ k.mT * q.shape[-1] ** -0.5, -1) @ v

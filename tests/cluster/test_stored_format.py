@@ -1,0 +1,77 @@
+"""format-1/ is a real run that was cancelled midway. Every later version must read it, so never remake it."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from harness import ROOT, cli
+
+import slurmbench
+from slurmbench._columns import FLAGS, FORMAT_VERSION, METRIC_COLUMNS, RESULT_COLUMNS, STATUSES
+
+STORED = Path(__file__).parent / "format-1"
+
+
+@pytest.fixture
+def stored(tmp_path, monkeypatch):
+    """The run's folders under jobs/ and results/."""
+    shutil.copytree(STORED, tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", "")  # its job's id means nothing to any cluster here
+    return *tmp_path.glob("jobs/*"), *tmp_path.glob("results/*")
+
+
+def test_its_journals_collect_to_the_same_results(stored):
+    _, results = stored
+    table = pd.read_parquet(results / "results.parquet")
+    manifest = json.loads((results / "manifest.json").read_text())
+    shutil.rmtree(results)
+    assert slurmbench.collect() == results
+    again = pd.read_parquet(results / "results.parquet")
+    kept = table.columns.drop("detail")
+    pd.testing.assert_frame_equal(again[kept], table[kept])
+    assert list(again.status) == ["ok", "ok", "ok", "crashed", "lost", "lost"]
+    assert again.detail.iloc[-1].endswith("it was cancelled")
+    assert json.loads((results / "manifest.json").read_text()).keys() >= manifest.keys()
+    assert "told to fail" in cli(".", "logs", "--failed").stdout
+
+
+def test_its_results_open_without_its_jobs(stored):
+    jobs, results = stored
+    shutil.rmtree(jobs)
+    assert slurmbench.load().time_ms.count() == 3
+    with pytest.raises(slurmbench.InputError, match="has results, but its jobs are not in"):
+        slurmbench.collect(results)
+
+
+def test_a_newer_format_is_refused_and_left_as_it_is(stored, tmp_path):
+    jobs, results = stored
+    for path in (jobs / "plan.json", results / "manifest.json"):
+        path.write_text(json.dumps({"format": FORMAT_VERSION + 1}))
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*.*") if path.is_file()}
+    said = f"has format {FORMAT_VERSION + 1}, and this slurmbench reads up to {FORMAT_VERSION}"
+    done = cli(".", "resume")
+    assert (done.returncode, done.stderr) == (2, f"error: {jobs} {said}\nUpgrade slurmbench.\n")
+    with pytest.raises(slurmbench.InputError, match=said):
+        slurmbench.collect()
+    assert {path: path.read_bytes() for path in tmp_path.rglob("*.*") if path.is_file()} == before
+    shutil.rmtree(jobs)
+    with pytest.raises(slurmbench.InputError, match=said):
+        slurmbench.load()
+
+
+@pytest.mark.parametrize("name", ["plan.json", "shards/0.json"])
+@pytest.mark.parametrize("text", ["", '{"format": 1}', "[[]]"])
+def test_a_damaged_file_is_named(stored, name, text):
+    (stored[0] / name).write_text(text)
+    with pytest.raises(slurmbench.InputError, match=f"{name} is missing or damaged"):
+        slurmbench.collect()
+
+
+def test_every_column_status_and_flag_is_documented():
+    pages = "".join((ROOT / "docs" / name).read_text() for name in ("results-format.md", "metrics.md"))
+    assert [
+        name for name in (*RESULT_COLUMNS, *METRIC_COLUMNS, *STATUSES, *FLAGS) if f"`{name}`" not in pages
+    ] == []
