@@ -102,12 +102,14 @@ def describe(points: pd.DataFrame, chosen: Collection[int], among: Collection[in
             conditions.setdefault(at[value], f"{axis}={words.value_text(value)}")
         if all(map(is_number, values)):
             for sign, run in (("≤", values), ("≥", values[::-1])):
-                for value, met in zip(run, itertools.accumulate(map(at.__getitem__, run), frozenset.union)):  # noqa: B905
+                met: frozenset[int] = frozenset()
+                for value in run:
+                    met |= at[value]
                     conditions.setdefault(met, f"{axis} {sign} {value}")
     if wanted in conditions:
         return conditions[wanted]
     if len(wanted) <= MOST_LISTED_POINTS:
-        return "; ".join(words.assignments(dict(pool.loc[point])) for point in sorted(wanted))
+        return " and ".join(words.assignments(dict(pool.loc[point])) for point in sorted(wanted))
     wider = [met for met in conditions if wanted < met]
     for one, other in itertools.combinations(wider, 2):
         if one & other == wanted:

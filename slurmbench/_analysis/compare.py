@@ -72,8 +72,11 @@ def compare_runs(
 
     change = np.log(after["value"] / before["value"])
     on_device = before["timer"].isin(DEVICE_TIMERS) & after["timer"].isin(DEVICE_TIMERS)
-    drift = _drift(change[on_device], table["variant"], DEVICE_DRIFT)
-    drift = np.where(on_device, drift, _drift(change[~on_device], table["variant"], HOST_DRIFT))
+    drift = np.where(
+        on_device,
+        _drift(change[on_device], table["variant"], DEVICE_DRIFT),
+        _drift(change[~on_device], table["variant"], HOST_DRIFT),
+    )
     error = np.sqrt(before["variance"] + after["variance"] + drift**2)
     table["ratio"] = np.exp(change)
     table["ratio_low"], table["ratio_high"] = np.exp(change - Z_95 * error), np.exp(change + Z_95 * error)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 CONTEST = ["point", "problem"]
+ARENA = [*CONTEST, "device"]
 # A tight interval understates how far a time moves from run to run, so every time is given at
 # least this much room on each side.
 LEAST_MARGIN = 0.005
@@ -52,14 +53,20 @@ def standings(cases: pd.DataFrame, column: str = "time_ms") -> pd.DataFrame:
     alone, shared = contest["value"].transform("size") == 1, leading.groupby(keys).transform("sum") > 1
     best["outcome"] = np.select([alone, leading & shared, leading], ["alone", "tie", "win"], "behind")
 
-    arena = [*CONTEST, "device"]
-    peers = best[best["library"]].drop_duplicates(arena)[[*arena, "series", "value", "low", "high"]]
-    peer = best[arena].merge(peers, on=arena, how="left").set_axis(best.index)
+    peers = best[best["library"]].drop_duplicates(ARENA)[[*ARENA, "series", "value", "low", "high"]]
+    peer = best[ARENA].merge(peers, on=ARENA, how="left").set_axis(best.index)
     peer = peer.where(~best["library"], axis=0)
     best["peer"] = peer["series"].astype(object)
     best["over_peer"] = peer["value"].astype(float) / best["value"]
     best["ties_peer"] = (best["low"] <= peer["high"]) & (peer["low"] <= best["high"])
     return best.sort_index()
+
+
+def over_library(cases: pd.DataFrame) -> pd.Series:
+    """Each `ok` case's speedup over the fastest library case on the same problem and device."""
+    time = cases["time_ms"].where(cases["ok"])
+    peer = time.where(cases["library"]).groupby([cases[key] for key in ARENA]).transform("min")
+    return (peer / time).mask(cases["library"])
 
 
 def of_fastest_series(cases: pd.DataFrame, most: int) -> pd.DataFrame:

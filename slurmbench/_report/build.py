@@ -87,7 +87,8 @@ def _stem(text: str) -> str:
 
 def _stems(sections: list[Section]) -> list[dict[tuple[str, str], str]]:
     """File names that are safe anywhere, and distinct even where the file system ignores case."""
-    taken, stems = set(), []
+    taken = set()
+    stems: list[page.Stems] = []
     for index, section in enumerate(sections):
         prefix = f"{index}-" if len(sections) > 1 and section.part else ""
         items = [("figure", p.name) for p in section.pictures] + [("table", t.name) for t in section.tables]

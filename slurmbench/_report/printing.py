@@ -33,7 +33,9 @@ def print_report(report: Report) -> None:
         for topic in PRINTED_TOPICS:
             texts = section.findings.loc[section.findings["topic"] == topic, "text"]
             for text in texts[:MOST_SENTENCES]:
-                out.print(terminal.sentence(f"Warning: {text}" if topic == "warning" else text))
+                out.print(
+                    terminal.sentence(f"Warning: {text}" if topic == "warning" else text), soft_wrap=True
+                )
             if len(texts) > MOST_SENTENCES:
                 out.print(f"... and {len(texts) - MOST_SENTENCES} more in the report.")
         out.print()

@@ -23,7 +23,7 @@ def facts(part: Part) -> list[tuple[str, list[str]]]:
     gpus, cpus = ([job[key] for job in jobs if job.get(key)] for key in ("gpu", "cpu"))
     versions = [job.get("versions") or {} for job in jobs]
     ceilings = [record for job in jobs for record in job.get("ceilings") or []]
-    rows = {
+    rows: dict[str, list[object]] = {
         "Run": [manifest.get("run"), manifest.get("created")],
         "Command": [shlex.join(["slurmbench", "run", *manifest.get("arguments", [])])],
         "Workload": [manifest["workload"].get("name"), words.assignments(part.fixed)],
@@ -46,7 +46,7 @@ def facts(part: Part) -> list[tuple[str, list[str]]]:
         "Commit": [manifest.get("git_commit")],
         "Site": [manifest.get("site")],
         "Jobs": [words.listing((f"{job['job_id']} on {job['host']}" for job in jobs), 12) if jobs else ""],
-        "Method": _method(part),
+        "Method": [*_method(part)],
     }
     shown = {
         title: list(dict.fromkeys(filter(None, map(words.clean, lines)))) for title, lines in rows.items()

@@ -78,7 +78,8 @@ def _problem(part: Part, rows: pd.DataFrame) -> list[Column]:
 
 def _ranking(part: Part) -> Table:
     """The summary of a run with one point: every case, fastest first."""
-    rows = bounds.with_bounds(part.cases).join(ranking.standings(part.cases)[["outcome", "over_peer"]])
+    rows = bounds.with_bounds(part.cases).join(ranking.standings(part.cases)["outcome"])
+    rows["over_peer"] = ranking.over_library(rows)
     order = {problem: index for index, problem in enumerate(ranking.problems(rows))}
     rows = rows.assign(order=rows["problem"].map(order)).sort_values(["order", "time_ms"], kind="stable")
     cells, marks = _time_cells(rows, "time_ms")
@@ -148,7 +149,7 @@ def _across(part: Part, name: str, title: str, caption: str, column: str) -> Tab
 
 
 def per_variant(part: Part) -> Iterator[Table]:
-    cases = bounds.with_bounds(part.cases).join(ranking.standings(part.cases)["over_peer"])
+    cases = bounds.with_bounds(part.cases).assign(over_peer=ranking.over_library(part.cases))
     for variant, rows in cases.groupby("variant", sort=False):
         params = ordered(key for swept in rows["swept"] for key in swept)
         keys = [

@@ -88,6 +88,16 @@ def test_a_variant_s_table_converts_units():
     assert "tile=16" in table.caption
 
 
+def test_every_setting_has_its_speedup_over_the_library():
+    rows = [case("v", time, params={"tile": time}) for time in (1, 4)]
+    rows += [case("torch", 2), case("torch_wrong", status="incorrect")]
+    libraries = {name: {"library": True} for name in ("torch", "torch_wrong")}
+    table = tables.summary(part(rows, variants=libraries))
+    shown = {column.title: column.texts for column in table.columns}
+    assert shown["variant"] == ["v (tile=1)", "torch", "v (tile=4)", "torch_wrong"]
+    assert shown["speedup over library"] == ["2.00", "", "0.500", ""]
+
+
 @pytest.mark.parametrize(
     ("ms", "text"), [(0.00123, "1.23 µs"), (0.99996, "1.00 ms"), (99.96, "100 ms"), (999.6, "1.00 s")]
 )

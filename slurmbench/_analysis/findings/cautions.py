@@ -90,12 +90,12 @@ def _warnings(part: Part) -> Iterator[Finding]:
         if declared.get("tolerance"):
             text = f"is checked against its own tolerance, {words.error(declared['tolerance'])}"
             yield "warning", "cases", f"{words.name(words.clean(variant))} {text}."
-    yield from _strays(part)
     timed = cases[cases["timed"]]
     for flag, meaning in DOUBTS.items():
         rows = timed[flagged(timed, flag)]
         if not rows.empty:
             yield "warning", "cases", f"{_of(rows)} {'was' if len(rows) == 1 else 'were'} {meaning}."
+    yield from _strays(part)
     excess = timed["tflops"] * 1e12 / timed["peak_flops"]
     if excess.max() > BEATEN:
         text = f"ran at up to {words.factor(excess.max())} the measured peak, so that is no true ceiling"

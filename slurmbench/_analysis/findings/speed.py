@@ -24,7 +24,7 @@ def findings(part: Part) -> Iterator[Finding]:
     prefixes = {problem: f"{problem}: " if len(problems) > 1 else "" for problem in problems}
     for problem in problems:
         rows = ranked[ranked["problem"] == problem]
-        doubt = " (some times were taken on a busy device)" * bool(flagged(rows, *BUSY).any())
+        doubt = ". Some of these times are from a busy device" * bool(flagged(rows, *BUSY).any())
         if problem in contested:
             yield "fastest", "time", f"{prefixes[problem]}{_winners(part, rows)}{doubt}."
         if not rows.empty:
@@ -38,6 +38,7 @@ def findings(part: Part) -> Iterator[Finding]:
 def _winners(part: Part, rows: pd.DataFrame) -> str:
     rows = rows[rows["outcome"] != "alone"]
     points = set(rows["point"])
+    contested = "" if len(points) == len(part.points) else " that have a rival"
     leaders: dict[tuple[str, ...], list[int]] = {}
     for point, group in rows[rows["outcome"] != "behind"].groupby("point"):
         leaders.setdefault(tuple(group["series"]), []).append(point)
@@ -52,11 +53,10 @@ def _winners(part: Part, rows: pd.DataFrame) -> str:
         elif len(points) == 1:
             clauses.append(f"{who}{verb} at {leading['where'].iloc[0]}")
         elif len(won) == len(points):
-            contested = "" if len(points) == len(part.points) else " that have a rival"
             clauses.append(f"{who}{verb} at {words.every_point(len(won))}{contested}")
         else:
             where = axes.describe(part.points, won, points)
-            share = f"{len(won)}" if clauses else f"{len(won)} of {len(points)} points"
+            share = f"{len(won)}" if clauses else f"{len(won)} of {len(points)} points{contested}"
             clauses.append(f"{who}{verb} at {share}" + (f" ({where})" if where else ""))
     if rest := sum(len(won) for _, won in by_share[MOST_LEADERS:]):
         clauses.append(f"other winners or ties take {rest}")

@@ -14,6 +14,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, NullLocator
 from PIL import Image
@@ -146,7 +147,7 @@ def legend(owner: Figure | Axes, entries: Sequence[tuple[str, Artist]], title: s
     for text, (label, _) in zip(box.get_texts(), entries, strict=True):
         text.set_text(short(label))
     if title:
-        box.set_title(short(title), {"weight": "bold"})
+        box.set_title(short(title), FontProperties(weight="bold", size=RC["legend.title_fontsize"]))
         box.set_alignment("left")
 
 

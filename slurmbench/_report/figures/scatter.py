@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -117,7 +118,7 @@ def _markers(
         variant = group["variant"].iloc[0]
         size = SIZES[seen.count(variant) % len(SIZES)] * (1 if len(group) == 1 else 0.8)
         seen.append(variant)
-        look = looks.marker(variant, group["ok"].all()) | {
+        look: dict[str, Any] = looks.marker(variant, group["ok"].all()) | {
             "markersize": size,
             "linestyle": "none",
             "alpha": 0.85,

@@ -64,7 +64,7 @@ def _curves(part: Part, looks: Looks, param: str, groups: list[pd.DataFrame]) ->
         columns * width + canvas.width_of([*first["series"], "best or tied"]) + 0.7,
         math.ceil(len(points) / columns) * height,
     )
-    unjoined = {} if numeric else {"linestyle": "none"}
+    unjoined: dict[str, Any] = {} if numeric else {"linestyle": "none"}
     for index, (axes, point) in enumerate(
         zip(canvas.panels(figure, len(points), columns), points, strict=True)
     ):
