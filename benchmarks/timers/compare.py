@@ -1,6 +1,6 @@
 """Error and cost of slurmbench, nvbench and Triton's do_bench on a kernel of known duration.
 
-Needs a GPU, and: pip install cuda-bench triton
+nvbench may take 15 s a row. Needs a GPU, and: pip install cuda-bench triton
 """
 
 from __future__ import annotations
@@ -90,9 +90,16 @@ def main() -> None:
     if len(sys.argv) > 1:
         run_nvbench(sweep, sys.argv[1])
         return
+    columns: dict[str, list[Measured]] = {}
     with tempfile.TemporaryDirectory() as scratch:
-        columns = {"slurmbench": ours(sweep, Path(scratch)), "nvbench": nvbench(Path(scratch))}
-    columns["do_bench"] = do_bench(sweep)
+        tools: dict[str, Callable[[], list[Measured]]] = {
+            "slurmbench": lambda: ours(sweep, Path(scratch)),
+            "nvbench": lambda: nvbench(Path(scratch)),
+            "do_bench": lambda: do_bench(sweep),
+        }
+        for name, tool in tools.items():
+            columns[name] = tool()
+            print(name, columns[name], file=sys.stderr, flush=True)
     print(torch.cuda.get_device_name())
     print("| Spin (us) | Stream |" + "".join(f" {name} error (us) | cost (s) |" for name in columns))
     print("|---:|---|" + "---:|---:|" * len(columns))
