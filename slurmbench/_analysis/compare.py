@@ -18,6 +18,7 @@ import pandas as pd
 from slurmbench._analysis import words
 from slurmbench._analysis.load import Results, load_results
 from slurmbench._analysis.parts import axis_values, flagged, make_part
+from slurmbench._analysis.ranking import DEVICE_JITTER_MS
 from slurmbench._columns import UNFINISHED
 from slurmbench._errors import InputError
 
@@ -30,7 +31,6 @@ MAD_TO_SIGMA = 1 / NormalDist().inv_cdf(0.75)
 DEVICE_DRIFT = (0.01, 0.02)
 HOST_DRIFT = (0.05, 0.25)
 DEVICE_TIMERS = ("cupti", "events")
-DEVICE_JITTER_MS = 0.0001  # of a kernel's start and end, which matters at a few microseconds
 LEAST_FOR_DRIFT = 3  # cases of one variant
 STRETCHES = 4  # into which a case's samples are cut, to see its time wander
 SCATTER_WITHOUT_INTERVAL = 0.03  # unless a device's timer gave several samples, which show their own
@@ -72,17 +72,17 @@ def compare_runs(
 
     change = np.log(after["value"] / before["value"])
     on_device = before["timer"].isin(DEVICE_TIMERS) & after["timer"].isin(DEVICE_TIMERS)
+    busy = before["busy"].eq(True) | after["busy"].eq(True)
     drift = np.where(
         on_device,
         _drift(change[on_device], table["variant"], DEVICE_DRIFT),
-        _drift(change[~on_device], table["variant"], HOST_DRIFT),
+        _drift(change[~on_device & ~busy], table["variant"], HOST_DRIFT),
     )
     error = np.sqrt(before["variance"] + after["variance"] + drift**2)
     table["ratio"] = np.exp(change)
     table["ratio_low"], table["ratio_high"] = np.exp(change - Z_95 * error), np.exp(change + Z_95 * error)
     table["p_value"] = _holm((change / error).dropna().map(lambda z: math.erfc(abs(z) / math.sqrt(2))))
 
-    busy = before["busy"].eq(True) | after["busy"].eq(True)
     table["verdict"], table["detail"] = _verdicts(table, after, busy, threshold)
     table["regression"] = table["verdict"].isin(["slower", "broken"])
     table = table.rename_axis("case_id").reset_index()[[*COLUMNS, "label", "where"]]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from slurmbench._analysis import ranking, words
-from slurmbench._analysis.parts import Part
+from slurmbench._analysis.parts import Part, doubt_about
 
 
 def matched(parts: Sequence[Part]) -> pd.DataFrame:
@@ -32,11 +32,13 @@ def sentences(parts: Sequence[Part], table: pd.DataFrame) -> list[str]:
     for index, part in list(enumerate(parts))[1:]:
         speedups = table[f"speedup_{index}"].dropna()
         if not speedups.empty:
-            mean, least, most = map(
-                words.relative, (ranking.geometric_mean(speedups), speedups.min(), speedups.max())
+            mean = words.relative(ranking.geometric_mean(speedups))
+            both = pd.concat(
+                side.cases[side.cases["case_id"].isin(speedups.index)] for side in (parts[0], part)
             )
             found.append(
                 f"{words.name(part.name)} is {mean} than {words.name(parts[0].name)}, by the geometric mean "
-                f"of {words.count(len(speedups), 'case')} ok in both (from {least} to {most})."
+                f"of {words.count(len(speedups), 'case')} ok in both ({words.span(speedups)})"
+                f"{doubt_about(both)}."
             )
     return found

@@ -126,6 +126,12 @@ def flagged(cases: pd.DataFrame, *flags: str) -> pd.Series:
     return pd.Series([any(flag in own for flag in flags) for own in cases["flags"]], cases.index, bool)
 
 
+def doubt_about(cases: pd.DataFrame) -> str:
+    """What to add, before its full stop, to a sentence that rests on these times."""
+    busy = flagged(cases, "busy_cpu", "shared_gpu").any()
+    return ". Some of these times are from a busy device" if busy else ""
+
+
 def is_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 

@@ -11,6 +11,8 @@ ARENA = [*CONTEST, "device"]
 # least this much room on each side.
 LEAST_MARGIN = 0.005
 MARGIN_WITHOUT_INTERVAL = 0.05
+# How far a GPU time moves from run to run whatever its size, as seen on two H200s.
+DEVICE_JITTER_MS = 0.00015
 
 
 def with_ranges(cases: pd.DataFrame, column: str = "time_ms") -> pd.DataFrame:
@@ -28,6 +30,8 @@ def with_ranges(cases: pd.DataFrame, column: str = "time_ms") -> pd.DataFrame:
         most = pd.Series([max(taken, default=np.nan) for taken in samples], samples.index, float)
         below, above = below.fillna(least), above.fillna(most)
         low, high = low.where(bare, value * (1 - LEAST_MARGIN)), high.where(bare, value * (1 + LEAST_MARGIN))
+    jitter = DEVICE_JITTER_MS * cases["on_gpu"]
+    low, high = np.fmin(low, value - jitter), np.fmax(high, value + jitter)
     return cases.assign(value=value, low=np.fmin(low, below), high=np.fmax(high, above))
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 TIMES = "\N{MULTIPLICATION SIGN}"
@@ -56,6 +56,19 @@ def factor(ratio: float) -> str:
 def relative(speedup: float) -> str:
     """Reads before "than"."""
     return f"{factor(speedup)} faster" if speedup >= 1 else f"{factor(1 / speedup)} slower"
+
+
+def span(speedups: Collection[float]) -> str:
+    """Their range, which hides less than a mean. Reads before "than"."""
+    least, most = min(speedups), max(speedups)
+    if relative(least) == relative(most):
+        return relative(most)
+    near, far = sorted([least, most], key=lambda speedup: abs(math.log(speedup)))
+    if factor(max(near, 1 / near)) == factor(1):
+        return f"up to {relative(far)}"
+    if least < 1 < most:
+        return f"from {relative(least)} to {relative(most)}"
+    return f"{number(max(near, 1 / near))} to {relative(far)}"
 
 
 def percent(share: float) -> str:

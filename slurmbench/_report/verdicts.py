@@ -96,7 +96,7 @@ class Verdicts:
     def _table(self, rows: pd.DataFrame) -> Table:
         bad = {index: "failed" for index, regression in enumerate(rows["regression"]) if regression}
         intervals = [
-            f"{low:.3f} to {high:.3f}" if low > 0 else ""
+            f"{words.number(low, 4)} to {words.number(high, 4)}" if low > 0 else ""
             for low, high in zip(rows["ratio_low"], rows["ratio_high"], strict=True)
         ]
         keys = filled([Column("variant", rows["label"].tolist()), Column("point", rows["where"].tolist())])

@@ -95,6 +95,15 @@ def test_drift_passes_and_a_slowdown_under_it_is_caught():
     assert sum(table["regression"].sum() for table in tables) >= 90
 
 
+def test_busy_cases_do_not_hide_a_slowdown_elsewhere():
+    def run(times, **columns):
+        return [case("v", time, {"n": n}, timer="host", **columns) for n, time in times.items()]
+
+    old = run(dict.fromkeys(range(6), 1))
+    new = run({0: 1.5}) + run({n: 3**n for n in range(1, 6)}, flags=["busy_cpu"])
+    assert compared(old, new)["verdict"].tolist() == ["slower"] + ["inconclusive"] * 5
+
+
 def test_relative_takes_out_a_slower_node():
     old = [case("base", 4), case("kept", 1), case("worse", 1)]
     new = [case(name, time, device="Other GPU") for name, time in (("base", 8), ("kept", 2), ("worse", 2.4))]

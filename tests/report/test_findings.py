@@ -44,6 +44,24 @@ def test_ties(other, spread, expected):
     assert said([case("a", 1, spread=spread), case("b", other, spread=spread)], "fastest") == [expected]
 
 
+def test_a_tenth_of_a_microsecond_decides_nothing_on_a_gpu():
+    assert said([case("a", 0.0044), case("b", 0.0045)], "fastest") == ["a and b tie, at 4.40 µs."]
+
+
+@pytest.mark.parametrize(
+    ("speedups", "text"),
+    [
+        ([2, 2.001], "2.00x faster"),
+        ([2, 30], "2.00 to 30.0x faster"),
+        ([0.5, 0.25], "2.00 to 4.00x slower"),
+        ([0.5, 3], "from 2.00x slower to 3.00x faster"),
+        ([0.999, 3], "up to 3.00x faster"),
+    ],
+)
+def test_a_range_of_speedups(speedups, text):
+    assert words.span(speedups) == text.replace("x", words.TIMES)
+
+
 def test_one_sample_does_not_win_by_a_little():
     rows = [case("a", samples_ms=[1.0]), case("b", samples_ms=[1.08])]
     assert said(rows, "fastest") == ["a and b tie, at 1.00 ms."]

@@ -7,10 +7,9 @@ from collections.abc import Iterator
 import pandas as pd
 
 from slurmbench._analysis import axes, ranking, words
-from slurmbench._analysis.parts import Part, flagged
+from slurmbench._analysis.parts import Part, doubt_about, flagged
 
 Finding = tuple[str, str, str]
-BUSY = ("busy_cpu", "shared_gpu")
 MOST_LEADERS = 3  # named for one problem
 
 
@@ -24,7 +23,7 @@ def findings(part: Part) -> Iterator[Finding]:
     prefixes = {problem: f"{problem}: " if len(problems) > 1 else "" for problem in problems}
     for problem in problems:
         rows = ranked[ranked["problem"] == problem]
-        doubt = ". Some of these times are from a busy device" * bool(flagged(rows, *BUSY).any())
+        doubt = doubt_about(rows)
         if problem in contested:
             yield "fastest", "time", f"{prefixes[problem]}{_winners(part, rows)}{doubt}."
         if not rows.empty:
@@ -100,32 +99,22 @@ def _margins(part: Part, rows: pd.DataFrame, ranked: pd.DataFrame) -> Iterator[s
         value, low, high = (measured["point"].map(base[column]) for column in ("value", "low", "high"))
         tied = ((measured["low"] <= high) & (low <= measured["high"])).all()
         note = " (on another problem)" if flagged(measured, "cross_problem").any() else ""
-        margin = "level with" if tied else f"{_ratio(value / measured['value'])} than"
+        margin = "level with" if tied else f"{words.span(value / measured['value'])} than"
         clauses.append(f"{margin} {words.name(part.baseline)}{note}")
     peered = best[best["over_peer"].notna()]
     if not peered.empty and set(peered["peer"]) != {part.baseline}:
         one = peered["peer"].nunique() == 1
         peer = words.name(peered["peer"].iloc[0]) if one else f"the better of {words.names(peered['peer'])}"
         tied = peered["ties_peer"].all()
-        clauses.append(f"level with {peer}" if tied else f"{_ratio(peered['over_peer'])} than {peer}")
+        clauses.append(f"level with {peer}" if tied else f"{words.span(peered['over_peer'])} than {peer}")
     if not clauses and best["lead"].notna().any():
         tied = (best["outcome"] == "tie").all()
-        clauses.append(f"{'level with' if tied else _ratio(best['lead'].dropna()) + ' than'} its best rival")
+        clauses.append(
+            f"{'level with' if tied else words.span(best['lead'].dropna()) + ' than'} its best rival"
+        )
     if clauses:
         label = best["label" if len(best) == 1 else "series"].iloc[0]
         yield f"{words.name(label)} is {', and '.join(clauses)}"
-
-
-def _ratio(speedups: pd.Series) -> str:
-    """The range over the points, which hides less than a mean."""
-    least, most = speedups.min(), speedups.max()
-    if words.relative(least) == words.relative(most):
-        return words.relative(most)
-    if least >= 1:
-        return f"{words.number(least)} to {words.relative(most)}"
-    if most <= 1:
-        return f"{words.number(1 / most)} to {words.relative(least)}"
-    return f"from {words.relative(least)} to {words.relative(most)}"
 
 
 def _with_copies(part: Part, ranked: pd.DataFrame, prefixes: dict[str, str]) -> Iterator[Finding]:

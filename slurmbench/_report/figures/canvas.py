@@ -111,7 +111,7 @@ class Looks:
 def new_figure(title: str, width: float, height: float) -> Figure:
     figure = Figure(figsize=(width, height + 0.3), dpi=DPI, layout="constrained")
     FigureCanvasAgg(figure)
-    wrapped = textwrap.fill(title, int(width / (1.35 * CHARACTER)), max_lines=2)
+    wrapped = textwrap.fill(title, int(width / (1.35 * CHARACTER)), max_lines=3)
     figure.suptitle(wrapped, x=0.06 / width, ha="left", fontweight="bold")
     return figure
 

@@ -62,6 +62,8 @@ def rooflines(part: Part, looks: Looks) -> Iterator[Drawing]:
             caption += (
                 " Without counters, intensity assumes the least traffic; the true figure lies further left."
             )
+        if not rows["peak_holds"].all():
+            caption += " The compute ceiling may be too low here; see the warnings."
         caption += _markers(figure, axes, looks, rows, roofs)
         name = "roofline" if rows["on_gpu"].any() or not best["on_gpu"].any() else "roofline-cpu"
         yield Drawing(name, f"Roofline of {device}", caption, figure)
