@@ -61,9 +61,11 @@ def dimensions(points: pd.DataFrame) -> list[Dimension]:
         pattern = tuple(first.setdefault(value, len(first)) for value in points[axis])
         groups.setdefault(pattern, []).append(axis)
     found = [dimension for axes in groups.values() if (dimension := _dimension(points, axes, 2)).lines]
-    covered = {point for dimension in found for line in dimension.lines.values() for point in line}
-    if len(covered) == len(points):
-        return sorted(found, key=lambda dimension: not dimension.has_order)
+    # An axis of names, such as dtype, is better as panels, where the other axes reach every point.
+    found.sort(key=lambda dimension: not dimension.has_order)
+    for chosen in ([dimension for dimension in found if dimension.has_order], found):
+        if len({point for each in chosen for line in each.lines.values() for point in line}) == len(points):
+            return chosen
     if len(points) <= MOST_LABELLED_POINTS or not found:
         return [_dimension(points, list(points.columns), 1)]
     return [_dimension(points, list(found[0].axes), 1), *found[1:]]

@@ -70,10 +70,35 @@ def test_axes_that_move_together_share_an_x_axis():
     assert sorted(tick.get_text() for tick in ticks) == ["1\n8", "4\n32", "8\n64"]
 
 
+def test_an_axis_of_names_gives_panels_unless_it_is_the_only_one():
+    figures = drawn(part([case("v", 1, point) for point in grid(n=[1, 2], kind=["a", "b"])]))
+    assert list(figures) == ["overview", "latency-n", "calls-n"]
+    assert [axes.get_title() for axes in figures["latency-n"].figure.axes] == ["kind=a", "kind=b"]
+    assert "latency-kind" in drawn(part([case("v", 1, point) for point in grid(kind=["a", "b"])]))
+
+
+@pytest.mark.slow
+def test_long_panel_titles_are_whole():
+    points = grid(seq_len=[1024, 16384], dtype=["float16", "bfloat16"], mask=["none", "causal"])
+    points = [
+        point | {"layout": kind, "order": kind} for point in points for kind in ("row_major", "column_major")
+    ]
+    figure = drawn(part([case("v", 1, point) for point in points]))["latency-seq_len"].figure
+    assert len({axes.get_title() for axes in figure.axes}) == 8
+    assert all("order=" in axes.get_title() for axes in figure.axes)
+    assert flaws(figure) == []
+
+
 def test_a_failed_case_is_not_drawn():
     rows = [case("v", n, {"n": n}) for n in (1, 2, 3)]
     rows[1]["status"] = "incorrect"
     assert plotted(drawn(part(rows))["latency-n"].figure.axes[0]) == [[[1, 1], [3, 3]]]
+
+
+def test_a_line_under_another_still_shows():
+    rows = [case(name, n * time, {"n": n}) for name, time in (("a", 1), ("b", 1), ("c", 3)) for n in (1, 2)]
+    under, over, apart = drawn(part(rows))["latency-n"].figure.axes[0].lines
+    assert under.get_markersize() > over.get_markersize() == apart.get_markersize()
 
 
 def test_one_param_gives_a_curve_and_two_a_heat_map():

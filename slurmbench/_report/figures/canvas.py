@@ -23,6 +23,7 @@ T = TypeVar("T")
 
 DPI = 200
 CHARACTER = 0.062  # inches, at the size of tick labels and legends
+TITLE_CHARACTER = 1.15 * CHARACTER
 LONGEST_LABEL = 44
 LOG_SPAN = 15  # data that spans this factor gets a log scale
 INK, GREY, FAINT = "#222222", "#6b6b6b", "#e4e4e4"
@@ -134,7 +135,7 @@ def width_of(labels: Iterable[str]) -> float:
 
 
 def panel_title(axes: Axes, text: str, width: float) -> None:
-    axes.set_title(textwrap.fill(text, int(width / (1.15 * CHARACTER)), max_lines=3, placeholder=" …"), pad=3)
+    axes.set_title(textwrap.fill(text, int(width / TITLE_CHARACTER), max_lines=6, placeholder=" …"), pad=3)
 
 
 def legend(owner: Figure | Axes, entries: Sequence[tuple[str, Artist]], title: str = "") -> None:

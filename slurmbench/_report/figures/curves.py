@@ -15,9 +15,11 @@ from slurmbench._report.figures import canvas
 from slurmbench._report.figures.canvas import Drawing, Looks
 from slurmbench._report.figures.measures import Measure, tagged, titled
 
+Course = dict[float, float]  # a line's y at each x
 MOST_LINES = 9  # in a panel: one for each colour
 MOST_BANDS = 5  # rows of panels, each with its own lines
 MOST_COLUMNS = 4
+COLUMNS_OF = {1: 1, 2: 2, 4: 2, 8: 4, 12: 4, 16: 4}  # so many panels; otherwise 3
 # The width and height of a panel in inches, by the number of columns.
 PANEL = {1: (4.2, 2.7), 2: (2.8, 2.2), 3: (1.95, 1.75), 4: (1.55, 1.6)}
 COLUMNS = [
@@ -33,6 +35,8 @@ COLUMNS = [
     "y_low",
     "y_high",
 ]
+# A line that later ones would hide is drawn thicker, so that it shows around them.
+HIDDEN_WITHIN, MOST_LAYERS = 0.08, 2
 DODGE = 0.6  # of the distance between categories
 
 
@@ -51,10 +55,14 @@ def draw(
     if len(facets) > most:
         caption += f" {most} of {len(facets)} settings of the other axes are drawn; the tables have all."
         facets = canvas.spread(facets, most)
-    columns = len(facets) if len(bands) > 1 or len(facets) <= 3 else 2 if len(facets) == 4 else 3
+    columns = len(facets) if len(bands) > 1 else COLUMNS_OF.get(len(facets), 3)
     lines = math.ceil(len(facets) / columns)
     width, height = PANEL[columns]
     height = min(height, 2.0) if len(bands) > 1 else height
+    # Only its title tells a panel from the next, so a long one gets room for two lines and more.
+    title_width = canvas.TITLE_CHARACTER * max(map(len, facets))
+    width = max(width, min(PANEL[3][0] + 0.25, 0.55 * title_width))
+    height += 0.14 * (title_width // width + len(dimension.axes) - 1) * (lines > 1)
     keys = [_legend(looks, band, dimension, heading != "") for heading, band in bands]
     texts = [label for key in keys for label, _ in key] + [heading for heading, _ in bands]
     title = f"{measure.title} against {dimension.title}"
@@ -124,6 +132,16 @@ def _x_axis(axes: Axes, dimension: Dimension, steps: list[int], width: float) ->
     canvas.value_axis(axes, xs, labels, dimension.numeric, width)
 
 
+def _layers_over(variant: str, course: Course, later: list[tuple[str, Course]]) -> int:
+    """How many other variants' lines will lie on this one."""
+    hiding = {
+        other
+        for other, top in later
+        if all(math.isclose(top.get(x, 0), y, rel_tol=HIDDEN_WITHIN) for x, y in course.items())
+    }
+    return min(MOST_LAYERS, len(hiding - {variant}))
+
+
 def _lines(axes: Axes, looks: Looks, rows: pd.DataFrame, dimension: Dimension) -> None:
     axes.grid(axis="y")
     if rows.empty:
@@ -133,12 +151,15 @@ def _lines(axes: Axes, looks: Looks, rows: pd.DataFrame, dimension: Dimension) -
         rows[column].to_numpy() for column in ("variant", "ok", "x", "y", "y_low", "y_high")
     )
     groups, bars = rows.groupby("series", sort=False).indices, []
+    courses = [(variants[line[0]], dict(zip(xs[line], ys[line], strict=True))) for line in groups.values()]
     for index, (series, line) in enumerate(groups.items()):
         line = line[xs[line].argsort()]
         look, x = looks.line(variants[line[0]], series, ok[line].all()), xs[line]
         if not dimension.has_order:
             look["linestyle"] = "none"
             x = x + DODGE * ((index + 0.5) / len(groups) - 0.5)
+        elif layers := _layers_over(*courses[index], courses[index + 1 :]):
+            look |= {"markersize": 4.2 + 2.2 * layers, "linewidth": 1.2 + 1.2 * layers}
         axes.plot(x, ys[line], scalex=False, scaley=False, **look)
         ends = zip(x, lows[line], highs[line], strict=True)
         bars += [(at, low, high, look["color"]) for at, low, high in ends if low > 0]
