@@ -28,6 +28,7 @@ def pause(waited: float, limits: tuple[float, float]) -> float:
 
 
 def wait(state: RunState) -> None:
+    """`state` has just been refreshed."""
     try:
         _poll(state)
     except KeyboardInterrupt:
@@ -37,7 +38,6 @@ def wait(state: RunState) -> None:
 
 def _poll(state: RunState) -> None:
     started = asked = answered = time.monotonic()
-    state.refresh()
     with progress_line() as show:
         while waiting := [job for job in state.active if not job.stuck]:
             now = time.monotonic()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import json
 import uuid
 from collections.abc import Iterator
@@ -26,13 +27,29 @@ def collect(run: Run, *, wait: bool = False) -> Summary:
     """Writes a row for every planned case, from what has finished so far."""
     measured = _measured_before(run)  # first, or a collect that overtakes this one would look like a loss
     store = Store()
-    state = RunState(run, keep=store.add)
+    with _no_garbage_collection():
+        state = RunState(run, keep=store.add).refresh()
     if wait:
         waiting.wait(state)
-    else:
-        state.refresh()
-    tables = Tables(state, store)
     _refuse_to_lose(measured, run, state)
+    with _no_garbage_collection():
+        return _write(state, Tables(state, store))
+
+
+@contextlib.contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """Records hold no cycles, and searching millions of them for some is slow."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _write(state: RunState, tables: Tables) -> Summary:
+    run = state.run
     run.results.mkdir(parents=True, exist_ok=True)
     # None is replaced until all are written, and results.parquet, by which a folder is known, comes last.
     with (
