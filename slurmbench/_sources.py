@@ -81,9 +81,9 @@ def _mentions(module: Path, folder: Path) -> Iterator[Path]:
             names = [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom) and node.module:
             names = [node.module]
-        elif isinstance(node, ast.Constant) and re.fullmatch(r"\w[\w./-]{0,200}", str(node.value)):
-            named = Path(os.path.normpath(module.parent / str(node.value)))
-            yield from (file for file in (named, folder / f"{node.value}.py") if file.is_file())
+        elif isinstance(node, ast.Constant) and re.fullmatch(r"\w[\w./-]{0,200}", word := str(node.value)):
+            named = Path(os.path.normpath(module.parent / word))
+            yield from (file for file in (named, folder / f"{word}.py") if file.is_file())
         for top in (name.partition(".")[0] for name in names):
             if (folder / f"{top}.py").is_file():
                 yield folder / f"{top}.py"

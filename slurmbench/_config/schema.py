@@ -20,11 +20,11 @@ AnyCase = BeforeValidator(_lower)
 
 
 class Measure(Section):
-    max_time: float = Field(2, gt=0)
+    max_time: float = Field(default=2, gt=0)
     """Seconds of sampling for one case, at most."""
-    timeout: float = Field(120, gt=0)
+    timeout: float = Field(default=120, gt=0)
     """Seconds for one call."""
-    precision: float = Field(0.01, ge=0)
+    precision: float = Field(default=0.01, ge=0)
     """Sampling stops once the median's interval is within this share of it."""
     cache: Annotated[Literal["cold", "warm"], AnyCase] = "cold"
     """Whether the GPU's L2 is overwritten before each sample."""
@@ -84,11 +84,11 @@ class Variant(Section):
     devices: list[int] = []
     """The CUDA ordinals that a native kernel is given; by default all the job's GPUs."""
     memory: Annotated[Literal["explicit", "unified"], AnyCase] = "explicit"
-    tolerance: float | None = Field(None, gt=0)
+    tolerance: float | None = Field(default=None, gt=0)
     """Replaces the dtype's default limit on rel_error."""
     min_arch: int | None = None
     """The oldest compute capability that can run it, such as 70."""
-    arch: str | None = Field(None, pattern=r"^\d+[af]?$")
+    arch: str | None = Field(default=None, pattern=r"^\d+[af]?$")
     """The only architecture that can run it, such as 90a."""
     library: bool = False
     """A library peer, to which the report compares the other variants."""
@@ -104,7 +104,7 @@ class Variant(Section):
 
 
 class Config(Section):
-    name: str | None = Field(None, pattern=r"^\w[\w.+-]{0,79}$")
+    name: str | None = Field(default=None, pattern=r"^\w[\w.+-]{0,79}$")
     """Names the run; by default the file's name."""
     workload: str = "attention"
     """A built-in workload, or the path of a Python file."""
@@ -114,7 +114,7 @@ class Config(Section):
     where: Strings = []
     """Conditions on axes and params; a case that fails one is left out."""
     baseline: str | None = None
-    seed: int = Field(0, ge=0, lt=2**32)
+    seed: int = Field(default=0, ge=0, lt=2**32)
     measure: Measure = Measure()
     profile: Profile = Profile(tool="none")
     slurm: Slurm = Slurm()

@@ -79,13 +79,13 @@ class Slurm(Section):
     qos: Line | None = None
     constraint: Line | None = None
     exclusive: bool = False
-    cpus: int = Field(4, ge=1)
+    cpus: int = Field(default=4, ge=1)
     time: Line = "60"
     """As sbatch reads it: 200:00 is 200 minutes."""
     mem: Line | None = None
-    max_jobs: int = Field(4, ge=1)
+    max_jobs: int = Field(default=4, ge=1)
     """Shards at most."""
-    max_requeues: int = Field(3, ge=0)
+    max_requeues: int = Field(default=3, ge=0)
     """How often a job carries on by itself after a time limit or preemption."""
     modules: Strings = []
     setup: Strings = []

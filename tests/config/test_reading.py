@@ -61,7 +61,8 @@ def test_scalars_mean_what_was_typed(tmp_path):
 
 def test_params_are_typed(tmp_path):
     write(tmp_path, "k.py", "")
-    text = "grid: {seq_len: 1e3, head_dim: 1}\nvariants: {v: {python: k.py:f, params: {p: [1e-4, 3, '3', True, no]}}}"
+    text = "grid: {seq_len: 1e3, head_dim: 1}\n"
+    text += "variants: {v: {python: k.py:f, params: {p: [1e-4, 3, '3', True, no]}}}"
     cases = load(tmp_path, text).cases
     assert [repr(case.params["p"]) for case in cases] == ["0.0001", "3", "'3'", "True", "'no'"]
     assert repr(cases[0].point["seq_len"]) == "1000"
