@@ -11,15 +11,29 @@ from slurmbench._build.native import LIBRARY, compiler_report
 ARCHS = (52, 61, 70, 90)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("kernel", CUDA, ids=str)
-def test_builds_for_its_architectures(kernel, cuda12):
-    claimed = [str(arch) for arch in ARCHS if arch >= (kernel.variant.min_arch or 0)]
-    *older, newest = targets = [kernel.variant.arch] if kernel.variant.arch else claimed
-    flags = [f"-gencode=arch=compute_{arch},code=sm_{arch}" for arch in older]
-    built = kernel.changed(flags=flags).build(int(newest.rstrip("a")))
+def dumped(cuda12, option, built):
+    command = [cuda12 / "bin/cuobjdump", option, built / LIBRARY]
+    environment = {"PATH": str(cuda12 / "bin")}  # it calls nvdisasm
+    return subprocess.run(command, env=environment, capture_output=True, text=True, check=True).stdout
 
-    command = [cuda12 / "bin/cuobjdump", "--list-elf", built / LIBRARY]
-    listing = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    assert set(re.findall(r"sm_(\d+)", listing)) == {target.rstrip("a") for target in targets}
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kernel", [each for each in CUDA if not each.variant.tensor_cores], ids=str)
+def test_builds_for_every_architecture(kernel, cuda12):
+    flags = [f"-gencode=arch=compute_{arch},code=sm_{arch}" for arch in ARCHS[:-1]]
+    built = kernel.changed(flags=flags).build(ARCHS[-1])
+    assert set(map(int, re.findall(r"sm_(\d+)", dumped(cuda12, "--list-elf", built)))) == set(ARCHS)
     assert compiler_report(built), "the library holds no kernel"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kernel", "arch"),
+    [(each, arch) for each in CUDA if each.variant.tensor_cores for arch in ARCHS if each.runs_on(arch)],
+    ids=str,
+)
+def test_builds_with_tensor_instructions(kernel, arch, cuda12):
+    """One architecture at a time, as in a job: the host code of these kernels depends on it."""
+    sass = dumped(cuda12, "--dump-sass", kernel.build(arch))
+    assert set(re.findall(r"code for sm_(\d+)", sass)) == {str(arch)}
+    assert re.search(r"\bHG?MMA\.", sass)
