@@ -7,6 +7,7 @@ import gc
 import json
 import uuid
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -56,15 +57,19 @@ def _write(state: RunState, tables: Tables) -> Summary:
         _replacing(run.results / "results.parquet") as results,
         _replacing(run.results / "metrics.parquet") as metrics,
         _replacing(run.results / "manifest.json") as manifest,
+        ThreadPoolExecutor(1) as aside,  # the metrics are nearly all Arrow's work, which needs no GIL
     ):
-        with pq.ParquetWriter(results, tables.schema) as writer:
-            for table in tables.results():
-                writer.write_table(table)
-        with pq.ParquetWriter(metrics, METRICS_SCHEMA) as writer:
-            for table in tables.metrics():
-                writer.write_table(table)
+        written = aside.submit(_write_parquet, metrics, METRICS_SCHEMA, tables.metrics())
+        _write_parquet(results, tables.schema, tables.results())
+        written.result()
         manifest.write_text(json.dumps(_manifest(state), indent=2) + "\n", encoding="utf-8")
     return summarise(state, tables.outcomes, tables.details())
+
+
+def _write_parquet(path: Path, schema: Any, parts: Iterator[Any]) -> None:
+    with pq.ParquetWriter(path, schema) as writer:
+        for part in parts:
+            writer.write_table(part)
 
 
 def _measured_before(run: Run) -> set[str]:

@@ -153,7 +153,7 @@ class Tables:
             flags.append("cross_device")
         if on_gpus and outcome.entry.device != baseline.entry.device:
             return None, flags  # a ratio across models of GPU says nothing of the kernels
-        if outcome.case.problem != baseline.case.problem:
+        if outcome.case.override != baseline.case.override and outcome.case.problem != baseline.case.problem:
             flags.append("cross_problem")
         return self._times[baseline.entry.row] / self._times[row], flags
 
