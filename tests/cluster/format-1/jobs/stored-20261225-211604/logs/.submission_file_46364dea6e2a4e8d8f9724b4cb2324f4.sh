@@ -1,1 +1,0 @@
-/tmp/cluster/fx/jobs/stored-20261225-211604/logs/9_submission.sh
