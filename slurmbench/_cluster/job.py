@@ -20,6 +20,7 @@ from slurmbench._errors import SlurmbenchError
 from slurmbench._journal import Record
 from slurmbench._plan import Case
 from slurmbench._run import Run
+from slurmbench._signals import repeated_if_dropped
 
 if TYPE_CHECKING:
     from slurmbench._worker.supervisor import Supervisor
@@ -58,12 +59,13 @@ def run_job(run: Run, number: int, shards: list[int], job_id: str, restart: int 
 def _attempt(run: Run, launch: Launch, work: list[_Shard], restart: int) -> _Stop:
     try:
         try:
-            _handle_signals(_raise_stop)
-            for shard in work:
-                shard.start()
-            if launch.slurm and restart > launch.slurm.max_requeues:
-                raise SlurmbenchError(f"it was requeued {restart} times, more than slurm.max_requeues")
-            _measure(run, launch, work)
+            with repeated_if_dropped(_Stop, _raise):
+                _handle_signals(_raise_stop)
+                for shard in work:
+                    shard.start()
+                if launch.slurm and restart > launch.slurm.max_requeues:
+                    raise SlurmbenchError(f"it was requeued {restart} times, more than slurm.max_requeues")
+                _measure(run, launch, work)
         finally:
             _handle_signals(signal.SIG_IGN)
     except _Stop as stop:
@@ -125,6 +127,10 @@ def _raise_stop(number: int, frame: object) -> None:
     if number == signal.SIGUSR2:
         raise _Stop(history.TIME_LIMIT)
     raise _Stop(history.SIGNAL, signal.Signals(number).name)
+
+
+def _raise(error: BaseException) -> None:
+    raise error
 
 
 def _say(text: str) -> None:

@@ -1,4 +1,4 @@
-"""Ctrl-C where Python or a library would lose it. tests/cluster/test_interrupts.py has the commands."""
+"""Signals that land where Python or a library would lose them. tests/cluster has whole commands and jobs."""
 
 import subprocess
 import sys
@@ -30,6 +30,18 @@ _cli._run = command
 _cli.main()
 """
 
+JOB = """
+import signal, time, types, weakref
+from slurmbench._cluster import job
+
+def measure(*_):
+    weakref.finalize(set(), signal.raise_signal, signal.SIGUSR2)
+    time.sleep(10)
+
+job._measure = measure
+print(job._attempt(None, types.SimpleNamespace(slurm=None), [], 0).reason)
+"""
+
 
 def run(moment, seconds):
     program = PROGRAM.format(moment=moment, seconds=seconds)
@@ -46,3 +58,8 @@ def test_other_errors_in_finalisers_are_still_shown():
     done = run("weakref.finalize(Plain(), lambda: 1 / 0)", 0)
     assert (done.returncode, done.stdout) == (0, "carried on\n")
     assert "ZeroDivisionError" in done.stderr
+
+
+def test_a_job_hears_the_warning_of_its_time_limit():
+    done = subprocess.run([sys.executable, "-c", JOB], capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("time_limit\n", "")
