@@ -23,10 +23,10 @@ from typing import Any, NamedTuple
 import pyarrow.parquet as pq
 import submitit
 
-from slurmbench import _journal
-from slurmbench._cluster import history, launches
-from slurmbench._columns import RESOURCES
-from slurmbench._run import Run, find_run
+from slurmbench._model.columns import RESOURCES
+from slurmbench._store import history, journal, launches
+from slurmbench._store.finding import find_run
+from slurmbench._store.run import Run
 
 SANDBOX = Path(__file__).resolve().parents[1] / "tests/tools/slurm-sandbox"
 SUBMITTED, COLLECTED, MEASURED = 10_000, 100_000, 200
@@ -129,7 +129,7 @@ def write_journals(run: Run, samples: int, kernels: int) -> None:
                     for case_id in ids
                 ]
             records.append({"type": "stop", "reason": history.DONE, "detail": ""})
-            _journal.append(history.new_journal(run, shard, job.job_id), *records)
+            journal.append(history.new_journal(run, shard, job.job_id), *records)
 
 
 def one_case() -> float:

@@ -1,8 +1,8 @@
 """Benchmark GPU kernels on SLURM clusters. The names here are the whole Python API."""
 
 from slurmbench._api import collect, compare, load, report, submit
-from slurmbench._errors import InputError, SlurmbenchError, Unsupported
-from slurmbench._version import __version__
+from slurmbench._model.errors import InputError, SlurmbenchError, Unsupported
+from slurmbench._model.version import __version__
 
 __all__ = [
     "InputError",

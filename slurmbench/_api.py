@@ -22,8 +22,8 @@ def submit(
 
     `settings` are as for --set: ["slurm.time=30"].
     """
-    from slurmbench._cluster.launch import slurm_available
-    from slurmbench._submit import make_requests, queue
+    from slurmbench._launch.start import slurm_available
+    from slurmbench._launch.submit import make_requests, queue
 
     requests = make_requests(
         Path(config),
@@ -39,7 +39,7 @@ def submit(
 def collect(run: str | Path | None = None, *, wait: bool = False) -> Path:
     """Writes the parquet files from what has finished, and returns the results folder."""
     from slurmbench import _collect
-    from slurmbench._run import find_run
+    from slurmbench._store.finding import find_run
 
     return _collect.collect(find_run(run), wait=wait).folder
 
@@ -49,15 +49,17 @@ def load(run: str | Path | None = None) -> pandas.DataFrame:
     import pandas
 
     from slurmbench._analysis.load import load_results
+    from slurmbench._collect.freshness import current_results
 
-    return pandas.read_parquet(load_results(run).folder / "results.parquet")
+    return pandas.read_parquet(load_results(current_results(run)).folder / "results.parquet")
 
 
 def report(*runs: str | Path, formats: Sequence[str] = ("png",)) -> Path:
     """Writes the report of one run, or of several side by side, and returns its index.html."""
-    from slurmbench._report import write_report
+    from slurmbench._collect.freshness import current_results
+    from slurmbench._report.build import build
 
-    return write_report(runs or [None], formats=formats)
+    return build([current_results(run) for run in runs or [None]], formats).page
 
 
 def compare(
@@ -65,5 +67,8 @@ def compare(
 ) -> pandas.DataFrame:
     """A verdict for each case, with the ratio of the times and its interval."""
     from slurmbench._analysis.compare import compare_runs
+    from slurmbench._analysis.load import load_results
+    from slurmbench._collect.freshness import current_results
 
-    return compare_runs(old, new, threshold=threshold, relative=relative)
+    before, after = (load_results(current_results(run)) for run in (old, new))
+    return compare_runs(before, after, threshold=threshold, relative=relative)

@@ -10,9 +10,9 @@ from pathlib import Path
 import yaml
 
 from slurmbench._config.sweep import load_sweep
-from slurmbench._freeze import freeze
-from slurmbench._worker.nvml import visible_arch
-from slurmbench._worker.supervisor import Supervisor
+from slurmbench._host.gpu import visible_arch
+from slurmbench._job.supervisor import Supervisor
+from slurmbench._store.freeze import freeze
 
 ROOT = Path(__file__).resolve().parent.parent
 

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 from harness import ROOT, cli, write
 
-from slurmbench import _toolchain as toolchain
-from slurmbench._worker.launches import Multiprocessor
+from slurmbench._host import toolchain
+from slurmbench._measure.resources import Multiprocessor
 
 SOURCE = '#include <slurmbench.h>\n#include "size.h"\nint sb_run(const sb_call*) { return SIZE + TILE; }\n'
 CONFIG = "grid: {seq_len: [1, 2], head_dim: 1}\nvariants: {k: {sources: k.cpp, params: {tile: 1}}}\n"

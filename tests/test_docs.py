@@ -13,9 +13,9 @@ from slurmbench._cli import jobs, project, reports, sweeps  # noqa: F401  (each 
 from slurmbench._cli.app import app
 from slurmbench._config.document import Document, parse
 from slurmbench._config.schema import Config, Measure, Profile, Variant
-from slurmbench._config.slurm import Slurm
 from slurmbench._config.sweep import load_sweep
 from slurmbench._config.validation import validate
+from slurmbench._model.slurm import Slurm
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 FENCE = re.compile(r"(?ms)^```(\w*)\n(.*?)^```")

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 from harness import cli, measure, write
 
+from slurmbench._cli.starter import Partition, pick_partition, starter_files, write_new
 from slurmbench._config.sweep import load_sweep
-from slurmbench._paths import CONFIGS
-from slurmbench._starter import Partition, pick_partition, starter_files, write_new
+from slurmbench._host.paths import CONFIGS
 
 FILES = ["benchmark.yaml", "my_attention.cu", "my_attention.py", "slurmbench.schema.json"]
 

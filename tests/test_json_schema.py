@@ -7,7 +7,7 @@ import yaml
 from jsonschema import Draft202012Validator
 
 from slurmbench._config.json_schema import FILE_NAME, render
-from slurmbench._paths import CONFIGS
+from slurmbench._host.paths import CONFIGS
 
 SHIPPED = (CONFIGS / FILE_NAME).read_text(encoding="utf-8")
 SMALLEST = "grid: {seq_len: 8, head_dim: 8}\nvariants: {a: {kernel: torch/sdpa}}\n"

@@ -32,7 +32,7 @@ _cli.main()
 
 JOB = """
 import signal, time, types, weakref
-from slurmbench._cluster import job
+from slurmbench._job import job
 
 def measure(*_):
     weakref.finalize(set(), signal.raise_signal, signal.SIGUSR2)

@@ -18,9 +18,9 @@ import torch
 
 from slurmbench._build.native import LIBRARY, build_native
 from slurmbench._config.sweep import Sweep, load_sweep
-from slurmbench._freeze import freeze
-from slurmbench._plan import Case
-from slurmbench._worker.supervisor import Supervisor
+from slurmbench._job.supervisor import Supervisor
+from slurmbench._model.plan import Case
+from slurmbench._store.freeze import freeze
 
 Measured = tuple[float, float]  # microseconds read, seconds spent
 

@@ -9,18 +9,17 @@ from __future__ import annotations
 
 import json
 import math
-from pathlib import Path
 from statistics import NormalDist
 
 import numpy as np
 import pandas as pd
 
 from slurmbench._analysis import words
-from slurmbench._analysis.load import Results, load_results
+from slurmbench._analysis.load import Results
 from slurmbench._analysis.parts import axis_values, flagged, make_part
 from slurmbench._analysis.ranking import DEVICE_JITTER_MS
-from slurmbench._columns import UNFINISHED
-from slurmbench._errors import InputError
+from slurmbench._model.errors import InputError
+from slurmbench._model.status import UNFINISHED
 
 FALSE_ALARMS = 0.01  # the chance that any case of an unchanged run is called changed
 Z_95 = NormalDist().inv_cdf(0.975)
@@ -46,7 +45,7 @@ VERDICTS = (
 
 
 def compare_runs(
-    old: str | Path | Results, new: str | Path | Results, *, threshold: float = 0.05, relative: bool = False
+    old: Results, new: Results, *, threshold: float = 0.05, relative: bool = False
 ) -> pd.DataFrame:
     """A row per case, with `verdict`, `regression`, and `ratio`: the new time over the old.
 
@@ -55,7 +54,7 @@ def compare_runs(
     """
     if not 0 <= threshold < math.inf:
         raise InputError(f"the threshold must be a share such as 0.05, not {threshold}")
-    runs = [run if isinstance(run, Results) else load_results(run) for run in (old, new)]
+    runs = [old, new]
     before, after = (_cases(run, relative) for run in runs)
     if before.index.intersection(after.index).empty:
         raise InputError(

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from slurmbench._columns import FAILURES, UNFINISHED
+from slurmbench._model.status import FAILURES, UNFINISHED
 
 _FIGURE = re.compile(r"0x[0-9a-f]+|(?<![A-Za-z_\d])\d[\d.,]*(?:e[-+]?\d+)?")
 _ORDER = {status: rank for rank, status in enumerate((*FAILURES, *UNFINISHED, "skipped"))}

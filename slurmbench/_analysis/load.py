@@ -1,4 +1,4 @@
-"""Finds a run's results folder and reads it."""
+"""Reads a results folder."""
 
 from __future__ import annotations
 
@@ -9,11 +9,9 @@ from typing import Any
 
 import pandas as pd
 
-from slurmbench._columns import IDENTITY, METRIC_COLUMNS, RESULT_COLUMNS, UNFINISHED
-from slurmbench._errors import InputError, suggest
-from slurmbench._run import Run, check_format, newest
-
-RESULTS, METRICS, MANIFEST = "results.parquet", "metrics.parquet", "manifest.json"
+from slurmbench._model.columns import IDENTITY, METRIC_COLUMNS, RESULT_COLUMNS
+from slurmbench._model.errors import InputError
+from slurmbench._store.run import MANIFEST, METRICS, RESULTS, check_format
 
 
 @dataclass(frozen=True)
@@ -28,58 +26,7 @@ class Results:
     manifest: dict[str, Any]
 
 
-def load_results(run: str | Path | None = None) -> Results:
-    """Reads a run, given its name, its bare name or its folder; by default the last one.
-
-    A run that has gone on since it was last collected is collected first.
-    """
-    folder = _locate(run)
-    source = Run(folder.parent.parent / "jobs" / folder.name)
-    if (source.folder / "plan.json").is_file() and folder in (source.folder, source.results):
-        folder = source.results
-        if _out_of_date(source):
-            from slurmbench._collect import collect
-
-            collect(source)
-    return _read(folder)
-
-
-def _locate(wanted: str | Path | None) -> Path:
-    if wanted is not None:
-        path = Path(wanted).expanduser().absolute()
-        if path.is_file() and path.name in (RESULTS, METRICS, MANIFEST):
-            path = path.parent
-        if any((path / name).is_file() for name in (RESULTS, MANIFEST, "plan.json")):
-            return path.resolve() if ".." in path.parts else path
-    # Both folders count: the newest run may not be collected yet, and an old one may have no jobs.
-    here = Path.cwd()
-    folders = [file.parent for file in (*here.glob("jobs/*/plan.json"), *here.glob(f"results/*/{MANIFEST}"))]
-    found = newest(folders, None if wanted is None else str(wanted))
-    if found:
-        return found
-    if wanted is not None and path.exists():
-        raise InputError(
-            f"{wanted} is not a results folder", f"Such a folder holds {RESULTS} and {MANIFEST}."
-        )
-    what = "no run" if wanted is None else f"no run '{wanted}'"
-    if not folders:
-        raise InputError(f"{what} under {here}", "Start one with: slurmbench submit CONFIG")
-    names = sorted({folder.name for folder in folders})
-    tip = f"Name one of: {', '.join(names)}." if wanted is None else suggest(Path(wanted).name, names)
-    raise InputError(f"{what} under {here}", tip)
-
-
-def _out_of_date(run: Run) -> bool:
-    stored = run.results / RESULTS
-    if not stored.is_file() or not (run.results / MANIFEST).is_file():
-        return True
-    collected = stored.stat().st_mtime
-    if any(journal.stat().st_mtime >= collected for journal in run.journals.rglob("*")):
-        return True
-    return bool(_parquet(stored, ["status"])["status"].isin(UNFINISHED).any())
-
-
-def _read(folder: Path) -> Results:
+def load_results(folder: Path) -> Results:
     for name in (MANIFEST, RESULTS):
         if not (folder / name).is_file():
             raise InputError(f"{folder} has no {name}", "Copy the whole results folder.")

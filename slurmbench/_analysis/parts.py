@@ -33,7 +33,7 @@ import pandas as pd
 
 from slurmbench._analysis import words
 from slurmbench._analysis.load import Results
-from slurmbench._columns import RESULT_COLUMNS
+from slurmbench._model.columns import RESULT_COLUMNS
 
 TIMED = ("ok", "unchecked")
 PHASES = {

@@ -18,7 +18,7 @@ from pathlib import Path
 
 import ninja
 
-from slurmbench._paths import cache_dir
+from slurmbench._host.paths import cache_dir
 
 LOG = "build.log"
 MESSAGE_LIMIT = 3000

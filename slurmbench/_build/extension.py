@@ -11,12 +11,13 @@ import re
 import sys
 from pathlib import Path
 
-from slurmbench import _toolchain as toolchain
+from slurmbench._host import toolchain
 from slurmbench._build.cache import cached, key, run_build
 from slurmbench._build.native import require
 from slurmbench._config.schema import Variant
-from slurmbench._host import cpu_target, granted_cores
-from slurmbench._sources import compiled_files
+from slurmbench._host.cpu import cpu_target
+from slurmbench._host.cpu import granted_cores
+from slurmbench._kinds.sources import compiled_files
 
 MAX_COMPILERS = 4  # each takes gigabytes for torch's headers, and login nodes limit processes
 _BUILDER = """

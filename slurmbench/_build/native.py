@@ -7,12 +7,13 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from slurmbench import _toolchain as toolchain
+from slurmbench._host import toolchain
 from slurmbench._build.cache import LOG, BuildError, cached, key, ninja_program, run_build
 from slurmbench._config.schema import Variant
-from slurmbench._host import cpu_target
-from slurmbench._plan import Values
-from slurmbench._sources import compiled_files, include_folders
+from slurmbench._host.cpu import cpu_target
+from slurmbench._model.plan import Values
+from slurmbench._kinds.sources import compiled_files
+from slurmbench._kinds.sources import include_folders
 
 LIBRARY = "kernel.so"
 _COMMON = ["-O3", "-std=c++17", "-shared"]

@@ -7,13 +7,13 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from slurmbench import _toolchain as toolchain
+from slurmbench._host import toolchain
 from slurmbench._build.cache import cached, key, run_build
 from slurmbench._config.schema import Variant
 from slurmbench._config.variants import PLACEHOLDER
-from slurmbench._host import cpu_target
-from slurmbench._plan import Values
-from slurmbench._sources import compiled_files
+from slurmbench._host.cpu import cpu_target
+from slurmbench._model.plan import Values
+from slurmbench._kinds.sources import compiled_files
 
 
 def fill(argv: Sequence[str], values: Values) -> list[str]:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import signal
 import sys
 
-from slurmbench._errors import SlurmbenchError
-from slurmbench._signals import repeated_if_dropped
+from slurmbench._host.signals import repeated_if_dropped
+from slurmbench._model.errors import SlurmbenchError
 
 INTERRUPTED = 130
 

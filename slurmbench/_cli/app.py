@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from slurmbench._version import __version__
+from slurmbench._model.version import __version__
 
 app = typer.Typer(
     no_args_is_help=True,

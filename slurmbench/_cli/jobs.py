@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from slurmbench._cli.app import JsonOption, RunArgument, app
-from slurmbench._errors import InputError, SlurmbenchError
+from slurmbench._model.errors import InputError, SlurmbenchError
 
 
 def _print(lines: Iterable[str]) -> None:
@@ -28,7 +28,7 @@ def collect(
 ) -> None:
     """Write parquet from what has finished, and say what has not."""
     from slurmbench import _collect
-    from slurmbench._run import find_run
+    from slurmbench._store.finding import find_run
 
     summary = _collect.collect(find_run(run), wait=wait)
     _print(summary.lines())
@@ -39,9 +39,9 @@ def collect(
 @app.command()
 def status(run: RunArgument = None, as_json: JsonOption = False) -> None:
     """Show the cases done, each job's state, and why it waits or ended."""
-    from slurmbench._cluster.state import RunState
-    from slurmbench._cluster.status import describe, lines
-    from slurmbench._run import find_run
+    from slurmbench._launch.state import RunState
+    from slurmbench._launch.status import describe, lines
+    from slurmbench._store.finding import find_run
 
     facts = describe(RunState(find_run(run)).refresh())
     _print([json.dumps(facts, indent=2)] if as_json else lines(facts))
@@ -58,8 +58,8 @@ def logs(
     failed: Annotated[bool, typer.Option("--failed", help="The output of each case that failed.")] = False,
 ) -> None:
     """Print the jobs' logs, or a case's output."""
-    from slurmbench._cluster.logs import of_cases, of_jobs
-    from slurmbench._run import find_run
+    from slurmbench._launch.logs import of_cases, of_jobs
+    from slurmbench._store.finding import find_run
 
     if (job is not None) + (case is not None) + failed > 1:
         raise InputError("give only one of --job, --case and --failed")
@@ -74,8 +74,8 @@ def logs(
 @app.command()
 def cancel(run: RunArgument = None) -> None:
     """Stop a run's jobs. Finished cases are kept."""
-    from slurmbench._cluster import control
-    from slurmbench._run import find_run
+    from slurmbench._launch import control
+    from slurmbench._store.finding import find_run
 
     _print(control.cancel(find_run(run)))
 
@@ -90,8 +90,8 @@ def resume(
     ] = None,
 ) -> None:
     """Queue the cases that a run still lacks."""
-    from slurmbench._cluster import control
-    from slurmbench._run import find_run
+    from slurmbench._launch import control
+    from slurmbench._store.finding import find_run
 
     _print(control.resume(find_run(run), failed=failed, changes=settings or ()))
 
@@ -104,8 +104,8 @@ def doctor(
     ] = None,
 ) -> None:
     """Check the cluster and the toolchain, and give a cure for each problem."""
-    from slurmbench._cluster import doctor as checks
     from slurmbench._config import load_site
+    from slurmbench._launch import doctor as checks
 
     sites = {path: load_site(path) for path in site or ()}
     reports = [checks.this_machine()]

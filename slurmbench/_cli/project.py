@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 from slurmbench._cli.app import JsonOption, app
-from slurmbench._errors import InputError, SlurmbenchError
+from slurmbench._model.errors import InputError, SlurmbenchError
 
 
 @app.command()
@@ -23,19 +23,19 @@ def init(
     ] = False,
 ) -> None:
     """Write a starter config and kernels. Files that exist are left as they are."""
-    from slurmbench import _starter
+    from slurmbench._cli import starter
 
     if any(path.exists() and not path.is_dir() for path in (folder, *folder.parents)):
         raise InputError(f"{folder} cannot be a folder: a file is in the way")
     try:
-        partition = _starter.find_partition()
+        partition = starter.find_partition()
         found = f"partition {partition.name}, gres {partition.gres}" if partition else "no partition is up"
     except SlurmbenchError:
         partition, found = None, "sinfo is missing or fails, so the config names no partition"
     print(f"SLURM: {found}")
-    for name, content in _starter.starter_files(partition, configs=configs).items():
-        print("wrote" if _starter.write_new(folder / name, content) else "kept ", folder / name)
-    print(f"Next: slurmbench run {shlex.quote(str(folder / _starter.CONFIG))}")
+    for name, content in starter.starter_files(partition, configs=configs).items():
+        print("wrote" if starter.write_new(folder / name, content) else "kept ", folder / name)
+    print(f"Next: slurmbench run {shlex.quote(str(folder / starter.CONFIG))}")
 
 
 @app.command()

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from slurmbench._cli.app import JsonOption, app
-from slurmbench._errors import InputError, SlurmbenchError
+from slurmbench._model.errors import InputError, SlurmbenchError
 
 REGRESSION_STATUS = 3
 
@@ -43,10 +43,11 @@ def show_report(
     output: Path | None = None,
     as_json: bool = False,
 ) -> None:
+    from slurmbench._collect.freshness import current_results
     from slurmbench._report import printing
     from slurmbench._report.build import build
 
-    written = build(runs, formats, output)
+    written = build([current_results(run) for run in runs], formats, output)
     if as_json:
         print(printing.report_json(written))
     else:
@@ -80,12 +81,13 @@ def compare(
     """Give a verdict for each case of two runs. Exits with 3 on a regression."""
     from slurmbench._analysis.compare import compare_runs
     from slurmbench._analysis.load import load_results
+    from slurmbench._collect.freshness import current_results
     from slurmbench._report.verdicts import Verdicts
 
     if markdown and as_json:
         raise InputError("give --markdown or --json, not both")
     share = _share(threshold)
-    before, after = load_results(old), load_results(new)
+    before, after = (load_results(current_results(run)) for run in (old, new))
     table = compare_runs(before, after, threshold=share, relative=relative)
     verdicts = Verdicts(before.folder.name, after.folder.name, share, relative, table)
     if as_json or markdown:

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from slurmbench._cli.app import app
-from slurmbench._errors import InputError, SlurmbenchError, suggest
+from slurmbench._model.errors import InputError, SlurmbenchError, suggest
 
 if TYPE_CHECKING:
-    from slurmbench._run import Run
+    from slurmbench._store.run import Run
 
 ConfigArgument = Annotated[Path, typer.Argument(metavar="CONFIG", help="The sweep's YAML file.")]
 Settings = Annotated[
@@ -29,8 +29,8 @@ DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the shards and th
 def _submit(
     config: Path, settings: Settings, only: Only, case: Cases, site: Sites, local: bool, dry_run: bool
 ) -> list[Run]:
-    from slurmbench._cluster import launch
-    from slurmbench._submit import jobs_folder, make_requests, queue
+    from slurmbench._launch import start as launch
+    from slurmbench._launch.submit import jobs_folder, make_requests, queue
 
     no_slurm = not (local or dry_run or launch.slurm_available())
     requests = make_requests(
@@ -112,8 +112,8 @@ def build(
     only: Only = None,
 ) -> None:
     """Fill the build cache. Needs no GPU."""
-    from slurmbench._build.sweep import build_sweep
     from slurmbench._config.sweep import load_sweep
+    from slurmbench._job.builder import build_sweep
 
     failed = 0
     for name, outcome, is_failure in build_sweep(

@@ -1,1 +1,1 @@
-"""Starting a run's jobs, on SLURM or on this machine, and finding out what became of them."""
+"""Where the first release kept the function that its queued jobs still name."""

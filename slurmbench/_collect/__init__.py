@@ -13,13 +13,13 @@ from typing import Any
 
 import pyarrow.parquet as pq
 
-from slurmbench._cluster import wait as waiting
-from slurmbench._cluster.state import RunState
-from slurmbench._cluster.words import count
 from slurmbench._collect.summary import Summary, summarise
 from slurmbench._collect.tables import METRICS_SCHEMA, Store, Tables
-from slurmbench._errors import SlurmbenchError
-from slurmbench._run import Run
+from slurmbench._launch import wait as waiting
+from slurmbench._launch.state import RunState
+from slurmbench._model.errors import SlurmbenchError
+from slurmbench._model.words import count
+from slurmbench._store.run import Run
 
 __all__ = ["Summary", "collect"]
 

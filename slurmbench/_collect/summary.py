@@ -7,10 +7,10 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from slurmbench._cluster.state import Outcome, RunState
-from slurmbench._cluster.status import advice, tally
-from slurmbench._cluster.words import count
-from slurmbench._columns import FAILURES, UNFINISHED
+from slurmbench._launch.state import Outcome, RunState
+from slurmbench._launch.status import advice, tally
+from slurmbench._model.status import FAILURES, UNFINISHED
+from slurmbench._model.words import count
 
 MAX_NOTES = 12
 MAX_DETAIL = 400

@@ -10,10 +10,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from slurmbench._cluster.history import Entry
-from slurmbench._cluster.state import Outcome, RunState
-from slurmbench._columns import COUNTERS, IDENTITY, METRIC_COLUMNS, RESULT_COLUMNS
-from slurmbench._journal import Record
+from slurmbench._launch.state import Outcome, RunState
+from slurmbench._model.columns import COUNTERS, IDENTITY, METRIC_COLUMNS, RESULT_COLUMNS
+from slurmbench._store.history import Entry
+from slurmbench._store.journal import Record
 
 CHUNK = 1000  # records held as Python objects, which take ten times the room that Arrow does
 ROW_GROUP = 10_000

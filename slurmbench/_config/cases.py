@@ -16,8 +16,8 @@ from slurmbench._config.document import Document
 from slurmbench._config.schema import Config, Variant
 from slurmbench._config.variants import Key, swept_axes
 from slurmbench._config.workloads import first_invalid
-from slurmbench._errors import suggest
-from slurmbench._plan import Case, Values, Workload
+from slurmbench._model.errors import suggest
+from slurmbench._model.plan import Case, Values, Workload
 
 MAX_CASES = 1_000_000
 _FUNCTIONS = {"min": min, "max": max, "abs": abs}

@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from slurmbench._errors import InputError
+from slurmbench._model.errors import InputError
 
 MAX_BYTES = 2**20
 MAX_VALUES = 500_000  # with aliases expanded

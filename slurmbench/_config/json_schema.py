@@ -13,8 +13,8 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
-from slurmbench._config.base import as_list
 from slurmbench._config.schema import AnyCase, Config
+from slurmbench._model.section import as_list
 
 FILE_NAME = "slurmbench.schema.json"
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from slurmbench._config.base import Section
 from slurmbench._config.document import Document, parse, read_text, text
 from slurmbench._config.schema import Measure, Profile
-from slurmbench._config.slurm import Slurm
 from slurmbench._config.validation import validate
-from slurmbench._errors import InputError
+from slurmbench._model.errors import InputError
+from slurmbench._model.section import Section
+from slurmbench._model.slurm import Slurm
 
 # Two ways to ask for a GPU; a later layer that uses one replaces the other.
 _RIVALS = {"gres": "gpus", "gpus": "gres"}

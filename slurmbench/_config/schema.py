@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from slurmbench._config.base import Section, Strings, as_list
-from slurmbench._config.slurm import Slurm
+from slurmbench._model.section import Section, Strings, as_list
+from slurmbench._model.slurm import Slurm
 
 KINDS = ("sources", "extension", "python", "command")
 

@@ -16,10 +16,10 @@ from slurmbench._config.schema import Config
 from slurmbench._config.validation import validate
 from slurmbench._config.variants import Resolver
 from slurmbench._config.workloads import built_in_workloads, describe
-from slurmbench._errors import InputError, suggest
-from slurmbench._plan import Case, Plan, Workload
+from slurmbench._model.errors import InputError, suggest
+from slurmbench._model.plan import Case, Plan, Workload
+from slurmbench._model.version import __version__
 from slurmbench._profile.portable import check_name
-from slurmbench._version import __version__
 
 
 @dataclasses.dataclass(frozen=True)

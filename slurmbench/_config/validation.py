@@ -8,7 +8,7 @@ from typing import Any, TypeVar, get_args, get_origin
 from pydantic import BaseModel, ValidationError
 
 from slurmbench._config.document import Document
-from slurmbench._errors import suggest
+from slurmbench._model.errors import suggest
 
 Model = TypeVar("Model", bound=BaseModel)
 _SHAPES = {

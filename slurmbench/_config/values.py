@@ -6,8 +6,8 @@ import math
 import re
 from typing import Any
 
-from slurmbench._errors import suggest
-from slurmbench._plan import Axis
+from slurmbench._model.errors import suggest
+from slurmbench._model.plan import Axis
 
 _WHOLE = re.compile(r"[-+]?\d+(_\d+)*")
 _REAL = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")

@@ -8,14 +8,14 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from slurmbench._config.base import as_list
 from slurmbench._config.document import Document
 from slurmbench._config.schema import KINDS, Variant
 from slurmbench._config.values import axis_value, scalar
 from slurmbench._config.workloads import declared_kernels
-from slurmbench._errors import suggest
-from slurmbench._plan import Workload
-from slurmbench._usercode import split_reference
+from slurmbench._host.usercode import split_reference
+from slurmbench._model.errors import suggest
+from slurmbench._model.plan import Workload
+from slurmbench._model.section import as_list
 
 PATH_LISTS = ("sources", "extension", "include", "files")
 REFERENCES = ("python", "prepare", "writer", "reader")  # FILE:FUNCTION

@@ -8,14 +8,14 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from slurmbench._columns import RESULT_COLUMNS
 from slurmbench._config.document import Document
 from slurmbench._config.layers import read_document
 from slurmbench._config.schema import Variant
 from slurmbench._config.validation import validate
-from slurmbench._errors import InputError
-from slurmbench._paths import KERNELS
-from slurmbench._plan import Values, Workload
+from slurmbench._host.paths import KERNELS
+from slurmbench._model.columns import RESULT_COLUMNS
+from slurmbench._model.errors import InputError
+from slurmbench._model.plan import Values, Workload
 
 
 def built_in_workloads() -> dict[str, Path]:
@@ -47,7 +47,7 @@ def first_invalid(workload: Workload, problems: list[Values]) -> tuple[int, str]
 
 def _ask(path: Path, problems: list[Values] | None) -> Any:
     done = subprocess.run(
-        [sys.executable, "-B", "-m", "slurmbench._workload", str(path)],
+        [sys.executable, "-B", "-m", "slurmbench._config.inspection", str(path)],
         input=json.dumps(problems),
         capture_output=True,
         text=True,

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from slurmbench._plan import Case
-    from slurmbench._run import Run
+    from slurmbench._model.plan import Case
+    from slurmbench._store.run import Run
 
 
 def profile_cases(run: Run, cases: Iterable[Case], machine: dict[str, Any]) -> Iterator[dict[str, Any]]:

@@ -11,12 +11,12 @@ import time
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from slurmbench._plan import Case
+from slurmbench._host.process import spawn
+from slurmbench._model.plan import Case
 from slurmbench._profile.output import Output
-from slurmbench._profile.readings import Launch
+from slurmbench._profile.readings import KernelLaunch
 from slurmbench._profile.tools import MARK, Profiler
-from slurmbench._run import Run
-from slurmbench._worker.process import spawn
+from slurmbench._store.run import Run
 
 # Added to measure.timeout while nothing has finished yet: importing torch from a cold file server is slow.
 START_SECONDS = 120
@@ -27,14 +27,14 @@ NCU_LOCK = "nsight-compute-lock"
 
 
 @dataclass
-class Attempt:
+class ProfilerRun:
     output: Output
     ending: str  # why the process stopped early; empty if it ran to its end
     begun: list[str] = field(default_factory=list)
     done: set[str] = field(default_factory=set)
     errors: dict[str, str] = field(default_factory=dict)
 
-    def launches_by_case(self, tool: str, *, whole_program: bool) -> dict[str, list[Launch]]:
+    def launches_by_case(self, tool: str, *, whole_program: bool) -> dict[str, list[KernelLaunch]]:
         """The launches of each finished case of which we can be sure to have them all."""
         launches = self.output.launches()
         if whole_program:
@@ -51,9 +51,9 @@ class Attempt:
 
 
 def split_at_marks(
-    launches: list[Launch], begun: list[str], done: set[str], *, complete: bool
-) -> dict[str, list[Launch]]:
-    groups: list[list[Launch]] = []
+    launches: list[KernelLaunch], begun: list[str], done: set[str], *, complete: bool
+) -> dict[str, list[KernelLaunch]]:
+    groups: list[list[KernelLaunch]] = []
     for launch in launches:
         if launch.kernel.partition("(")[0] == MARK:
             groups.append([])
@@ -65,7 +65,7 @@ def split_at_marks(
     return {case_id: group for case_id, group in zip(begun, whole, strict=False) if case_id in done}
 
 
-def attempt(run: Run, profiler: Profiler, cases: list[Case], *, whole_program: bool) -> Attempt:
+def attempt(run: Run, profiler: Profiler, cases: list[Case], *, whole_program: bool) -> ProfilerRun:
     plan = run.plan
     with tempfile.TemporaryDirectory(prefix="slurmbench-profile-") as scratch:
         folder = Path(scratch)
@@ -78,14 +78,14 @@ def attempt(run: Run, profiler: Profiler, cases: list[Case], *, whole_program: b
             cold=plan.measure.cache == "cold",
             clock_control=plan.profile.clock_control,
         )
-        replay = [sys.executable, "-m", "slurmbench._worker.replay"]
+        replay = [sys.executable, "-m", "slurmbench._measure.replay"]
         if whole_program:
             command = [*replay, "--command", str(run.folder), str(listed), *tool]
         else:
             command = [*tool, *replay, str(run.folder), str(listed), str(progress)]
         with spawn(command, env=_environment(folder), stdin=subprocess.DEVNULL) as process:
             ending = _watch(process, progress, CALLS_PER_CASE * plan.measure.timeout)
-        result = Attempt(Output.load(*sorted(folder.glob("*.log"))), ending)
+        result = ProfilerRun(Output.load(*sorted(folder.glob("*.log"))), ending)
         # The last piece is empty, or a line that a crash cut short.
         events = [json.loads(line) for line in progress.read_text(encoding="utf-8").split("\n")[:-1]]
     for event in events:

@@ -7,12 +7,12 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from slurmbench._errors import SlurmbenchError
-from slurmbench._plan import Case
-from slurmbench._profile.attempt import Attempt, attempt
+from slurmbench._model.errors import SlurmbenchError
+from slurmbench._model.plan import Case
+from slurmbench._profile.attempt import ProfilerRun, attempt
 from slurmbench._profile.records import Record, with_counters, without_counters
 from slurmbench._profile.tools import Profiler, choose
-from slurmbench._run import Run
+from slurmbench._store.run import Run
 
 # A chunk's counters arrive only when its process ends, and each process pays for importing torch.
 # After the first, chunks are sized to take about this long, which is what a time limit can cost.
@@ -62,7 +62,7 @@ def _profile(run: Run, profiler: Profiler, cases: list[Case]) -> Iterator[Record
         yield from _settle(result, profiler, [case], whole_program=True).values()
 
 
-def _attempt(run: Run, profiler: Profiler, cases: list[Case], *, whole_program: bool) -> Attempt:
+def _attempt(run: Run, profiler: Profiler, cases: list[Case], *, whole_program: bool) -> ProfilerRun:
     """An attempt, repeated without each name that makes ncu give up on all the others."""
     while profiler.natives:
         result = attempt(run, profiler, cases, whole_program=whole_program)
@@ -78,7 +78,7 @@ def _attempt(run: Run, profiler: Profiler, cases: list[Case], *, whole_program: 
 
 
 def _settle(
-    result: Attempt, profiler: Profiler, cases: list[Case], *, whole_program: bool
+    result: ProfilerRun, profiler: Profiler, cases: list[Case], *, whole_program: bool
 ) -> dict[str, Record]:
     """Records for at least one of the cases; the others deserve another attempt."""
     complaints = result.output.complaints()
@@ -95,6 +95,6 @@ def _settle(
     return records or {case.case_id: without_counters(case.case_id, _why(result)) for case in cases}
 
 
-def _why(result: Attempt) -> str:
+def _why(result: ProfilerRun) -> str:
     ending = result.ending or "the profiler's output does not match the cases that ran"
     return "; ".join([ending, *result.output.complaints()[:2]])

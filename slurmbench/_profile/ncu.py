@@ -7,8 +7,8 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from slurmbench._errors import InputError
-from slurmbench._profile.readings import Launch, scaled
+from slurmbench._model.errors import InputError
+from slurmbench._profile.readings import KernelLaunch, scaled
 
 _PREFIXES = {"": 1.0, "K": 1e3, "M": 1e6, "G": 1e9, "T": 1e12, "P": 1e15}
 _SECONDS = {"": 1.0, "m": 1e-3, "u": 1e-6, "n": 1e-9}
@@ -44,16 +44,16 @@ class _Cell(NamedTuple):
     ranges: str = ""
 
 
-def parse(lines: list[str]) -> list[Launch]:
+def parse(lines: list[str]) -> list[KernelLaunch]:
     """The launches, or nothing if these lines hold no such table. Metrics that are words are left out."""
     cells = [
         cell._replace(text=_SPACED_THOUSANDS.sub("", cell.text))
         for cell in (*_csv_cells(lines), *_text_cells(lines))
     ]
     number = _number_reader([cell.text for cell in cells if _NUMERIC.fullmatch(cell.text)])
-    launches: dict[object, Launch] = {}
+    launches: dict[object, KernelLaunch] = {}
     for cell in cells:
-        launch = launches.setdefault(cell.launch, Launch(cell.kernel, ranges=cell.ranges))
+        launch = launches.setdefault(cell.launch, KernelLaunch(cell.kernel, ranges=cell.ranges))
         factor, unit = _base_unit(cell.unit)
         if _NUMERIC.fullmatch(cell.text):
             launch.add(cell.name, scaled(number(cell.text), factor), unit)

@@ -6,8 +6,8 @@ import csv
 import re
 from collections.abc import Iterator
 
-from slurmbench._errors import InputError
-from slurmbench._profile.readings import Launch, scaled
+from slurmbench._model.errors import InputError
+from slurmbench._profile.readings import KernelLaunch, scaled
 
 # nvprof's prefixes are binary: it prints 3e11 bytes/s as 279.40GB/s.
 _BYTES = {f"{prefix}B": 1024**power for power, prefix in enumerate(["", "K", "M", "G", "T"])}
@@ -30,11 +30,11 @@ _TEXT_CELL = re.compile(rf"{_LEVEL.pattern}|\S+")
 _SummaryRow = tuple[str, str, str, str]
 
 
-def parse(lines: list[str]) -> list[Launch]:
+def parse(lines: list[str]) -> list[KernelLaunch]:
     """The launches, or nothing if these lines hold no such table."""
-    kernels: dict[tuple[str, str], Launch] = {}
+    kernels: dict[tuple[str, str], KernelLaunch] = {}
     for device, kernel, name, cell in (*_csv_summary(lines), *_text_summary(lines)):
-        kernels.setdefault((device, kernel), Launch(kernel)).add(name, *_quantity(name, cell))
+        kernels.setdefault((device, kernel), KernelLaunch(kernel)).add(name, *_quantity(name, cell))
     return [*kernels.values(), *_csv_launches(lines)]
 
 
@@ -81,7 +81,7 @@ def _csv_summary(lines: list[str]) -> Iterator[_SummaryRow]:
             yield row["Device"], row["Kernel"], name, row["Avg"]
 
 
-def _csv_launches(lines: list[str]) -> Iterator[Launch]:
+def _csv_launches(lines: list[str]) -> Iterator[KernelLaunch]:
     units: dict[str, str] = {}
     for row in _csv_tables(lines):
         if "Stream" not in row:
@@ -89,7 +89,7 @@ def _csv_launches(lines: list[str]) -> Iterator[Launch]:
         if not row["Device"]:
             units = row
             continue
-        launch = Launch(row["Kernel"])
+        launch = KernelLaunch(row["Kernel"])
         for name, cell in row.items():
             if name not in _LAUNCH_COLUMNS:
                 launch.add(name, *_quantity(name, cell, units.get(name, "")))

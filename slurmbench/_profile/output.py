@@ -7,10 +7,10 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from slurmbench._errors import InputError
+from slurmbench._model.errors import InputError
 from slurmbench._profile import ncu, nvprof
 from slurmbench._profile.portable import translate
-from slurmbench._profile.readings import Launch
+from slurmbench._profile.readings import KernelLaunch
 
 # What a profiler prints when it cannot count on this machine at all: pattern, cause and cure.
 _REFUSALS = (
@@ -86,7 +86,7 @@ class Output:
         texts = (path.read_text(encoding="utf-8-sig", errors="replace") for path in paths)
         return cls("\n".join(texts).replace("\0", ""))
 
-    def launches(self) -> list[Launch]:
+    def launches(self) -> list[KernelLaunch]:
         lines = [line.rstrip() for line in self.text.split("\n")]
         try:
             return [
@@ -121,7 +121,7 @@ class Output:
         return None
 
 
-def read_metrics(path: Path) -> tuple[list[Launch], list[str]]:
+def read_metrics(path: Path) -> tuple[list[KernelLaunch], list[str]]:
     """The launches in a file, and warnings about what is missing from them."""
     try:
         output = Output.load(path)

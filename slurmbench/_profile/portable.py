@@ -10,8 +10,8 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from slurmbench._columns import METRICS
-from slurmbench._profile.readings import Launch, Reading, scaled
+from slurmbench._model.columns import METRICS
+from slurmbench._profile.readings import KernelLaunch, Reading, scaled
 
 UNITS = METRICS | {"duration": "s"}
 # nvprof counts a shared-memory transaction as 32 banks of 4 bytes, and ncu's wavefront is the same access.
@@ -111,7 +111,7 @@ def check_name(name: str) -> None:
     raise ValueError(f"unknown metric '{name}'. {hint}")
 
 
-def translate(launch: Launch, tool: str) -> Launch:
+def translate(launch: KernelLaunch, tool: str) -> KernelLaunch:
     """The launch with its portable metrics first, then the native ones that are not among them."""
     natives = {reading.native: reading.value for reading in launch.readings}
     portable = []
@@ -125,7 +125,7 @@ def translate(launch: Launch, tool: str) -> Launch:
     return replace(launch, readings=portable + [one for one in launch.readings if one.native not in taken])
 
 
-def combine(launches: Sequence[Launch], metric: str, tool: str) -> float | None:
+def combine(launches: Sequence[KernelLaunch], metric: str, tool: str) -> float | None:
     """One value for a case: counts add up, and shares and rates are weighted by each launch's time.
 
     None unless every launch has a value, since the rest would pass for the whole.

@@ -14,7 +14,7 @@ class Reading:
 
 
 @dataclass
-class Launch:
+class KernelLaunch:
     """One launch, or the average of a kernel's launches in a summary."""
 
     kernel: str

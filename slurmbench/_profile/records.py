@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import asdict, replace
 from typing import Any
 
-from slurmbench._columns import COUNTERS
+from slurmbench._model.columns import COUNTERS
 from slurmbench._profile.portable import combine
-from slurmbench._profile.readings import Launch, Reading
+from slurmbench._profile.readings import KernelLaunch, Reading
 from slurmbench._profile.tools import Profiler
 
 Record = dict[str, Any]
@@ -21,7 +21,9 @@ def without_counters(case_id: str, why: str) -> Record:
     return {"type": "profile", "case_id": case_id, "profiler": None, "profile_detail": why, "metrics": []}
 
 
-def with_counters(case_id: str, launches: list[Launch], profiler: Profiler, complaints: list[str]) -> Record:
+def with_counters(
+    case_id: str, launches: list[KernelLaunch], profiler: Profiler, complaints: list[str]
+) -> Record:
     if not launches:
         return without_counters(case_id, "; ".join([f"{profiler.tool} saw no kernel launch", *complaints]))
     launches = [_tidy(launch) for launch in launches]
@@ -48,7 +50,7 @@ def with_counters(case_id: str, launches: list[Launch], profiler: Profiler, comp
     }
 
 
-def _tidy(launch: Launch) -> Launch:
+def _tidy(launch: KernelLaunch) -> KernelLaunch:
     return replace(launch, readings=[_bounded(reading) for reading in launch.readings])
 
 

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from slurmbench._columns import COUNTERS, RESOURCES
 from slurmbench._config.schema import Profile
-from slurmbench._errors import SlurmbenchError
+from slurmbench._model.columns import COUNTERS, RESOURCES
+from slurmbench._model.errors import SlurmbenchError
 from slurmbench._profile.portable import RECIPES, WEIGHT, nvprof_names, tool_of
 
 # The empty kernel that the replay program launches before each case.

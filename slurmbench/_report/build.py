@@ -13,7 +13,7 @@ from slurmbench._analysis import matching
 from slurmbench._analysis.findings import findings
 from slurmbench._analysis.load import Results, load_results
 from slurmbench._analysis.parts import Part, split
-from slurmbench._errors import InputError, suggest
+from slurmbench._model.errors import InputError, suggest
 from slurmbench._report import exports, figures, page, tables
 from slurmbench._report.figures.canvas import Picture
 from slurmbench._report.table import Table
@@ -25,7 +25,7 @@ LONGEST_STEM = 80
 
 
 @dataclass(frozen=True)
-class Section:
+class Chapter:
     """The report of one part or, with no `part`, the parts side by side."""
 
     part: Part | None
@@ -37,25 +37,25 @@ class Section:
 @dataclass(frozen=True)
 class Report:
     page: Path
-    sections: list[Section]
+    sections: list[Chapter]
 
 
-def build(runs: Sequence[str | Path | None], formats: Sequence[str], folder: Path | None = None) -> Report:
+def build(runs: Sequence[Path], formats: Sequence[str], folder: Path | None = None) -> Report:
     formats = [name.lower() for name in formats]
     for name in formats:
         if name not in FORMATS:
             raise InputError(f"unknown figure format '{name}'", suggest(name, FORMATS))
-    loaded = {results.folder.resolve(): results for results in map(load_results, runs or [None])}
+    loaded = {results.folder.resolve(): results for results in map(load_results, runs)}
     folder = folder or _default_folder(list(loaded.values()))
     parts = split(list(loaded.values()))
     painter = figures.Painter(parts, formats)
-    sections = [Section(part, findings(part), _tables(part), painter.of_part(part)) for part in parts]
+    sections = [Chapter(part, findings(part), _tables(part), painter.of_part(part)) for part in parts]
     if len(parts) > 1:
         rows = matching.matched(parts)
         said = [("matched", "matched", text) for text in matching.sentences(parts, rows)]
         table = [] if rows.empty else [tables.matched(parts, rows)]
         said_table = pd.DataFrame(said, columns=["topic", "evidence", "text"])
-        sections.insert(0, Section(None, said_table, table, painter.of_matched(rows)))
+        sections.insert(0, Chapter(None, said_table, table, painter.of_matched(rows)))
 
     files: dict[str, bytes] = {}
     stems = _stems(sections)
@@ -85,7 +85,7 @@ def _stem(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9_]+", "-", text).strip("-")[:LONGEST_STEM]
 
 
-def _stems(sections: list[Section]) -> list[dict[tuple[str, str], str]]:
+def _stems(sections: list[Chapter]) -> list[dict[tuple[str, str], str]]:
     """File names that are safe anywhere, and distinct even where the file system ignores case."""
     taken = set()
     stems: list[page.Stems] = []

@@ -14,13 +14,13 @@ from markupsafe import Markup
 from slurmbench._analysis import failures, words
 from slurmbench._analysis.findings import TOPICS
 from slurmbench._analysis.parts import Part
-from slurmbench._columns import FAILURES, STATUSES
+from slurmbench._model.status import FAILURES, STATUSES
+from slurmbench._model.version import __version__
 from slurmbench._report import provenance
 from slurmbench._report.table import Table
-from slurmbench._version import __version__
 
 if TYPE_CHECKING:
-    from slurmbench._report.build import Section
+    from slurmbench._report.build import Chapter
 
 # These bound the page's size; the exported tables are always whole.
 MOST_CELLS = 600_000
@@ -29,7 +29,7 @@ FIRST_SCREEN = ("fastest", "margin", "right", "why")
 Stems = dict[tuple[str, str], str]
 
 
-def render(sections: Sequence[Section], stems: Sequence[Stems]) -> str:
+def render(sections: Sequence[Chapter], stems: Sequence[Stems]) -> str:
     loader = jinja2.PackageLoader("slurmbench._report", "assets")
     environment = jinja2.Environment(
         loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
@@ -55,7 +55,7 @@ def render(sections: Sequence[Section], stems: Sequence[Stems]) -> str:
     )
 
 
-def _view(index: int, section: Section, stems: Stems) -> dict[str, Any]:
+def _view(index: int, section: Chapter, stems: Stems) -> dict[str, Any]:
     part, prefix = section.part, f"part{index}"
     anchors = {name: f"{kind}-{stem}" for (kind, name), stem in reversed(stems.items())}
     anchors |= {"cases": f"{prefix}-cases", "provenance": f"{prefix}-provenance"}
@@ -80,7 +80,7 @@ def _view(index: int, section: Section, stems: Stems) -> dict[str, Any]:
 
 def _about(part: Part) -> dict[str, Any]:
     counts = part.cases["status"].value_counts()
-    kinds = {"ok": "good", "lost": "bad", **dict.fromkeys(FAILURES, "bad")}
+    kinds: dict[str, str] = {"ok": "good", "lost": "bad", **dict.fromkeys(FAILURES, "bad")}
     untimed = failures.by_cause(part.cases, part.results.manifest)
     return {
         "counts": [

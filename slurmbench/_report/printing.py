@@ -11,7 +11,7 @@ from slurmbench._analysis import words
 from slurmbench._report import terminal
 
 if TYPE_CHECKING:
-    from slurmbench._report.build import Report, Section
+    from slurmbench._report.build import Chapter, Report
     from slurmbench._report.table import Table
 
 PRINTED_TOPICS = ("matched", "fastest", "margin", "right", "params", "warning")
@@ -42,7 +42,7 @@ def print_report(report: Report) -> None:
     out.print(Text(f"Report: {report.page}"), soft_wrap=True)
 
 
-def _main_tables(section: Section) -> list[Table]:
+def _main_tables(section: Chapter) -> list[Table]:
     """The time at each point if that fits a screen or two, else the summary."""
     named = {table.name: table for table in section.tables}
     fits = "time" in named and named["time"].length <= terminal.MOST_ROWS

@@ -10,7 +10,8 @@ import pandas as pd
 
 from slurmbench._analysis import bounds, failures, ranking, words
 from slurmbench._analysis.parts import PHASES, Part, is_number, ordered
-from slurmbench._columns import APPROXIMATE, FAILURES, METRICS
+from slurmbench._model.columns import APPROXIMATE, METRICS
+from slurmbench._model.status import FAILURES
 from slurmbench._report.table import Column, Table, filled
 
 TIME_DIGITS, DIGITS = 4, 3

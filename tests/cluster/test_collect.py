@@ -10,13 +10,14 @@ from harness import frozen
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from slurmbench import SlurmbenchError, _journal
-from slurmbench._cluster import history, launches, wait
-from slurmbench._cluster.order import batches
+from slurmbench import SlurmbenchError
 from slurmbench._collect import collect, tables
-from slurmbench._columns import METRIC_COLUMNS, RESULT_COLUMNS
-from slurmbench._config.slurm import Slurm
-from slurmbench._run import Run
+from slurmbench._launch import wait
+from slurmbench._model.columns import METRIC_COLUMNS, RESULT_COLUMNS
+from slurmbench._model.slurm import Slurm
+from slurmbench._schedule.grid import batches
+from slurmbench._store import history, journal, launches
+from slurmbench._store.run import Run
 
 CONFIG = """
     grid: {seq_len: [16, 8], head_dim: 4}
@@ -61,7 +62,7 @@ class Attempt:
         self.write("machine", host=host, cpu={"name": "Xeon"}, gpu={"name": gpu[0]}, warnings=[])
 
     def write(self, kind, **fields):
-        _journal.append(self.path, {"type": kind, **fields})
+        journal.append(self.path, {"type": kind, **fields})
         return self
 
     def result(self, case, time_ms=None, status="ok", **fields):
@@ -168,8 +169,8 @@ def test_a_hole_in_a_journal_costs_one_case(run):
 @given(texts=st.lists(st.text(max_size=5), max_size=4), cuts=st.lists(st.integers(0, 200), max_size=4))
 def test_a_growing_journal_yields_each_record_once(tmp_path_factory, texts, cuts):
     path = tmp_path_factory.mktemp("journal") / "j"
-    _journal.append(path, *({"type": text} for text in texts))
-    whole, reader, seen = path.read_bytes(), _journal.Reader(path), []
+    journal.append(path, *({"type": text} for text in texts))
+    whole, reader, seen = path.read_bytes(), journal.Reader(path), []
     for cut in [*sorted(cuts), len(whole)]:
         path.write_bytes(whole[:cut])
         seen += [record["type"] for record in reader.new_records()]

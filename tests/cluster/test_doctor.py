@@ -3,8 +3,8 @@
 import pytest
 from harness import write
 
-from slurmbench import _toolchain
-from slurmbench._cluster.probe import denied_counters
+from slurmbench._host import toolchain
+from slurmbench._launch.probe import denied_counters
 
 CU126 = ["sm_50", "sm_60", "sm_70", "sm_75", "sm_80", "sm_86", "sm_90"]
 CU130 = ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120", "compute_120"]
@@ -33,7 +33,7 @@ def test_a_toolchain_for_a_v100(tmp_path, monkeypatch, gcc, cuda, torch, said):
     write(tmp_path, "include/crt/host_config.h", f"#if __GNUC__ > {newest}\n")
     monkeypatch.setenv("CUDA_HOME", str(tmp_path))
     monkeypatch.setenv("CXX", str(tmp_path / "bin/g++"))
-    findings = [str(finding) for finding in _toolchain.diagnose(70, torch)]
+    findings = [str(finding) for finding in toolchain.diagnose(70, torch)]
     assert [said in finding for finding in findings] == ([True] if said else []), findings
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from cluster_tools import need, sandbox, statuses, until
 
-from slurmbench._paths import CONFIGS
+from slurmbench._host.paths import CONFIGS
 
 pytestmark = [pytest.mark.slurm, pytest.mark.slow]
 

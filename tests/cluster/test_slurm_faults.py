@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from cluster_tools import statuses, until
 
-from slurmbench._cluster.state import RunState
-from slurmbench._run import Run
+from slurmbench._launch.state import RunState
+from slurmbench._store.run import Run
 
 pytestmark = [pytest.mark.slurm, pytest.mark.slow]
 

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from slurmbench._cluster.script import Executor
-from slurmbench._config.slurm import Slurm, minutes
+from slurmbench._launch.script import Executor
+from slurmbench._model.slurm import Slurm, minutes
 
 
 def script(folder, needs_cuda=False, **section):

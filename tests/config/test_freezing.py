@@ -4,9 +4,9 @@ import random
 
 from harness import frozen, measure_run, write
 
-from slurmbench._plan import Case
-from slurmbench._run import find_run
-from slurmbench._shards import make_shards
+from slurmbench._model.plan import Case
+from slurmbench._schedule.shards import make_shards
+from slurmbench._store.finding import find_run
 
 GRID = {"seq_len": 8, "head_dim": 4}
 

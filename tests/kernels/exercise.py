@@ -6,14 +6,14 @@ import itertools
 import torch
 
 from slurmbench._config.workloads import built_in_workloads
-from slurmbench._errors import Unsupported
-from slurmbench._plan import Case
-from slurmbench._usercode import load_module
-from slurmbench._worker import checks
-from slurmbench._worker.data import Problem
-from slurmbench._worker.machine import Device
-from slurmbench._worker.subjects.base import Setting
-from slurmbench._worker.subjects.native import Native
+from slurmbench._host.usercode import load_module
+from slurmbench._kinds.base import Setting
+from slurmbench._kinds.native import Native
+from slurmbench._measure import checks
+from slurmbench._measure.machine import Device
+from slurmbench._measure.problem import Problem
+from slurmbench._model.errors import Unsupported
+from slurmbench._model.plan import Case
 
 DTYPES = ("float32", "float16", "bfloat16")
 # A window of 1 sees only the diagonal, 37 cuts through tiles, and the last is wider than any sequence.

@@ -10,8 +10,8 @@ import torch
 from catalog import CUDA
 from exercise import points, problem, subject, verify
 
-from slurmbench._errors import Unsupported
-from slurmbench._worker.nvml import visible_arch
+from slurmbench._host.gpu import visible_arch
+from slurmbench._model.errors import Unsupported
 
 # The sanitizers slow a kernel a hundredfold. These reach narrow, aligned and wide heads, and several tiles.
 SHAPES = {"attention": [(2, 1, 33, 17), (1, 1, 150, 64), (1, 1, 70, 300)], "matmul": [(33, 17, 50)]}

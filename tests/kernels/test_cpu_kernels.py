@@ -8,8 +8,8 @@ from catalog import CPU, find
 from exercise import attention, call, check, points, problem, subject, verify
 
 from slurmbench._build.native import LIBRARY
-from slurmbench._errors import Unsupported
-from slurmbench._worker.data import Draw
+from slurmbench._measure.problem import Draw
+from slurmbench._model.errors import Unsupported
 
 SIMD = find("cpu/simd")
 ODD_SETTINGS = [

@@ -11,10 +11,10 @@ from catalog import CUDA, FOR_VOLTA, VOLTA, find
 from exercise import MASKS, attention, check, points, problem, subject
 from harness import measure
 
-from slurmbench._errors import Unsupported
-from slurmbench._host import granted_cores
-from slurmbench._toolchain import find_cuda_tool
-from slurmbench._worker.nvml import visible_arch
+from slurmbench._host.cpu import granted_cores
+from slurmbench._host.gpu import visible_arch
+from slurmbench._host.toolchain import find_cuda_tool
+from slurmbench._model.errors import Unsupported
 
 pytestmark = pytest.mark.gpu
 

@@ -7,8 +7,8 @@ import torch
 from catalog import find
 from exercise import MASKS, _problem, attention, call, check, points, problem, subject, verify
 
-from slurmbench._worker.data import Draw
-from slurmbench._worker.nvml import visible_arch
+from slurmbench._host.gpu import visible_arch
+from slurmbench._measure.problem import Draw
 
 pytestmark = pytest.mark.gpu
 

@@ -9,15 +9,15 @@ from types import SimpleNamespace
 import pytest
 from harness import frozen, write
 
-from slurmbench._columns import COUNTERS
+from slurmbench._host.gpu import visible_arch
+from slurmbench._host.process import spawn
+from slurmbench._host.toolchain import find_cuda_tool
+from slurmbench._model.columns import COUNTERS
 from slurmbench._profile import profile_cases
 from slurmbench._profile.attempt import _watch, attempt
-from slurmbench._profile.readings import Launch, Reading
+from slurmbench._profile.readings import KernelLaunch, Reading
 from slurmbench._profile.records import with_counters
 from slurmbench._profile.tools import Profiler
-from slurmbench._toolchain import find_cuda_tool
-from slurmbench._worker.nvml import visible_arch
-from slurmbench._worker.process import spawn
 
 FLOATS = 2**23
 WORKLOAD = """
@@ -131,7 +131,7 @@ def test_the_time_limit_is_for_each_case(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(("printed", "stored"), [(0.5, 0.5), (1.02, 1), (2.5833, None)])
 def test_a_share_is_never_over_one(printed, stored):
-    launch = Launch("kernel", [Reading("l2_hit_rate", "lts__t_sector_hit_rate.pct", printed, "share")])
+    launch = KernelLaunch("kernel", [Reading("l2_hit_rate", "lts__t_sector_hit_rate.pct", printed, "share")])
     record = with_counters("case", [launch], Profiler("ncu", Path("ncu"), counters=["l2_hit_rate"]), [])
     assert record["l2_hit_rate"] == record["metrics"][0]["value"] == stored
     assert bool(record["profile_detail"]) == (stored is None)

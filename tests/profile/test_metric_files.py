@@ -5,7 +5,7 @@ import random
 import pytest
 
 from slurmbench import InputError
-from slurmbench._columns import COUNTERS, METRICS
+from slurmbench._model.columns import COUNTERS, METRICS
 from slurmbench._profile.output import read_metrics
 from slurmbench._profile.portable import RECIPES, check_name, tool_of
 

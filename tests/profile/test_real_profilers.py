@@ -10,8 +10,8 @@ from contextlib import closing
 import pytest
 
 from slurmbench import InputError, SlurmbenchError
-from slurmbench._columns import COUNTERS
 from slurmbench._config.schema import Profile
+from slurmbench._model.columns import COUNTERS
 from slurmbench._profile.attempt import split_at_marks
 from slurmbench._profile.output import Output, read_metrics
 from slurmbench._profile.records import with_counters

@@ -11,8 +11,9 @@ import pandas as pd
 
 from slurmbench._analysis.load import Results
 from slurmbench._analysis.parts import make_part
-from slurmbench._columns import COUNTERS, METRIC_COLUMNS, RESULT_COLUMNS, STATUSES
-from slurmbench._stats import median_interval
+from slurmbench._model.columns import COUNTERS, METRIC_COLUMNS, RESULT_COLUMNS
+from slurmbench._model.stats import median_interval
+from slurmbench._model.status import STATUSES
 
 GPU, CPU = "Test GPU", "Test CPU"
 PEAK_FLOPS, PEAK_HALF_FLOPS, PEAK_BYTES = 50e12, 700e12, 4e12

@@ -7,7 +7,7 @@ from synthetic import CPU, PEAK_BYTES, PEAK_FLOPS, case, grid, job, part, random
 
 from slurmbench._analysis import ranking, words
 from slurmbench._analysis.findings import findings
-from slurmbench._columns import FAILURES
+from slurmbench._model.status import FAILURES
 
 SIZES = [64, 128, 256, 512]
 

@@ -7,7 +7,7 @@ import sys
 import pytest
 from harness import ROOT, by_variant, measure, write
 
-from slurmbench._worker import driver
+from slurmbench._measure import driver
 
 pytestmark = pytest.mark.gpu
 SPIN = ROOT / "benchmarks/timers/spin.yaml"

@@ -9,7 +9,7 @@ import pytest
 from harness import by_variant, frozen, measure, write
 
 from slurmbench import SlurmbenchError
-from slurmbench._worker.supervisor import Supervisor
+from slurmbench._job.supervisor import Supervisor
 
 FIXTURES = Path(__file__).with_name("fixtures")
 SMALL = {"seq_len": 32, "head_dim": 8}

@@ -8,10 +8,10 @@ from harness import measure, write
 from scipy.stats import binom
 
 from slurmbench._config.schema import Measure
-from slurmbench._host import granted_cores
-from slurmbench._stats import median_interval
-from slurmbench._worker import sampling
-from slurmbench._worker.timers import Sample
+from slurmbench._host.cpu import granted_cores
+from slurmbench._measure.timers import Sample
+from slurmbench._model.stats import median_interval
+from slurmbench._schedule import sampling
 
 
 @pytest.mark.parametrize("count", [6, 7, 9, 20, 101, 1000])

@@ -13,7 +13,7 @@ from slurmbench._analysis.axes import Dimension
 from slurmbench._analysis.parts import Part
 from slurmbench._report.figures import canvas
 from slurmbench._report.figures.canvas import Drawing, Looks
-from slurmbench._report.figures.measures import Measure, tagged, titled
+from slurmbench._report.figures.measures import Quantity, tagged, titled
 
 Course = dict[float, float]  # a line's y at each x
 MOST_LINES = 9  # in a panel: one for each colour
@@ -41,7 +41,7 @@ DODGE = 0.6  # of the distance between categories
 
 
 def draw(
-    part: Part, looks: Looks, measure: Measure, dimension: Dimension, most_panels: int
+    part: Part, looks: Looks, measure: Quantity, dimension: Dimension, most_panels: int
 ) -> Drawing | None:
     rows = trends.along(measure.rows[COLUMNS], dimension)
     if rows.empty or rows.groupby(["facet", "series"]).size().max() < 2:

@@ -14,7 +14,7 @@ MIB = 2**20
 
 
 @dataclass(frozen=True)
-class Measure:
+class Quantity:
     name: str
     title: str
     label: str
@@ -24,7 +24,7 @@ class Measure:
     """Cases with `y`, and `y_low` and `y_high` where there is an interval."""
 
 
-def measures(part: Part, every_setting: bool = False) -> Iterator[Measure]:
+def measures(part: Part, every_setting: bool = False) -> Iterator[Quantity]:
     """Those for which there is data; by default for each series' fastest setting only."""
     cases = part.cases[part.cases["timed"]]
     best = cases if every_setting else ranking.fastest_settings(cases)
@@ -38,33 +38,35 @@ def measures(part: Part, every_setting: bool = False) -> Iterator[Measure]:
 
     interval = "Bars are 95% intervals, and often smaller than the markers."
     timed = best.assign(y=time, y_low=low, y_high=high)
-    found = [Measure("latency", "Latency", "time (ms)", f"Median time of one call. {interval}", timed)]
+    found = [Quantity("latency", "Latency", "time (ms)", f"Median time of one call. {interval}", timed)]
     if (cases["on_gpu"] & cases["total_ms"].notna()).any():
         totals = cases if every_setting else ranking.fastest_settings(cases, "total_ms")
         caption = "Allocation, the copies both ways and the kernel, by the host's clock."
         found.append(
-            Measure("total", "Time with copies", "total time (ms)", caption, bare(totals, totals["total_ms"]))
+            Quantity(
+                "total", "Time with copies", "total time (ms)", caption, bare(totals, totals["total_ms"])
+            )
         )
     if best.loc[best["variant"] != part.baseline, "speedup"].notna().any():
         caption = f"The time of {part.baseline} over the variant's. Bars carry the variant's 95% interval."
         if any("cross_problem" in flags for flags in best["flags"]):
             caption += " A variant with overrides solves another problem than the baseline."
         found.append(
-            Measure(
+            Quantity(
                 "speedup", f"Speedup over {part.baseline}", "speedup (\u00d7)", caption, rate(best["speedup"])
             )
         )
     memory = bare(best, best["peak_memory_bytes"] / MIB)
     found += [
-        Measure(
+        Quantity(
             "tflops",
             "Throughput",
             "TFLOP/s",
             f"Each variant's own problem is counted. {interval}",
             rate(best["tflops"]),
         ),
-        Measure("calls", "Call rate", "calls/s", f"One over the median time. {interval}", rate(1e3 / time)),
-        Measure(
+        Quantity("calls", "Call rate", "calls/s", f"One over the median time. {interval}", rate(1e3 / time)),
+        Quantity(
             "memory", "Peak memory", "peak memory (MiB)", "Output and scratch, without the inputs.", memory
         ),
     ]
@@ -72,7 +74,7 @@ def measures(part: Part, every_setting: bool = False) -> Iterator[Measure]:
         rows = measure.rows[measure.rows["y"] > 0]
         if not rows.empty:
             caption = measure.caption + _notes(rows, every_setting)
-            yield Measure(measure.name, measure.title, measure.label, caption, rows)
+            yield Quantity(measure.name, measure.title, measure.label, caption, rows)
 
 
 def _notes(rows: pd.DataFrame, every_setting: bool) -> str:

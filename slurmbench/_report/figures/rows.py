@@ -12,10 +12,10 @@ from matplotlib.figure import Figure
 
 from slurmbench._analysis import bounds, ranking, words
 from slurmbench._analysis.parts import Part
-from slurmbench._columns import APPROXIMATE
+from slurmbench._model.columns import APPROXIMATE
 from slurmbench._report.figures import canvas
 from slurmbench._report.figures.canvas import Drawing, Looks
-from slurmbench._report.figures.measures import Measure, measures, titled
+from slurmbench._report.figures.measures import Quantity, measures, titled
 
 MOST_ROWS = 40
 VISIBLE = 1.02  # a narrower interval would be a speck
@@ -78,7 +78,7 @@ def single_point(part: Part, looks: Looks) -> Iterator[Drawing]:
             yield _of_measure(part, looks, measure)
 
 
-def _of_measure(part: Part, looks: Looks, measure: Measure) -> Drawing:
+def _of_measure(part: Part, looks: Looks, measure: Quantity) -> Drawing:
     rows = measure.rows[measure.rows["point"] == ranking.largest_point(measure.rows)]
     title = titled(part, measure.title, rows["where"].iloc[0])
     figure = _figure(looks, title, _arranged(rows), [Panel(measure.label, "y")], 3.8)

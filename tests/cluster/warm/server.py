@@ -13,8 +13,8 @@ import threading
 import traceback
 
 PRELOADED = (
-    *("slurmbench._worker.trial", "slurmbench._worker.results", "slurmbench._collect"),
-    *("slurmbench._submit", "slurmbench._cluster.request", "pandas", "typer"),
+    *("slurmbench._measure.trial", "slurmbench._measure.results", "slurmbench._collect"),
+    *("slurmbench._launch.submit", "slurmbench._launch.request", "pandas", "typer"),
 )
 SPARE_FD = 512  # above any that a client has open
 

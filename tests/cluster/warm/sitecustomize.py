@@ -12,8 +12,8 @@ import sys
 
 SERVERS = {
     "slurmbench": "TEST_WARM_COMMANDS",
-    "slurmbench._workload": "TEST_WARM_COMMANDS",
-    "slurmbench._worker.child": "TEST_WARM_WORKERS",
+    "slurmbench._config.inspection": "TEST_WARM_COMMANDS",
+    "slurmbench._measure.child": "TEST_WARM_WORKERS",
 }
 
 gc.set_threshold(500_000)  # collections take a third of the time of the other processes' imports

@@ -1,0 +1,1 @@
+"""The one place that finds and starts things on this machine: GPUs, compilers, tools and SLURM."""

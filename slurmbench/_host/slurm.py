@@ -1,0 +1,155 @@
+"""SLURM's commands. Each question about a run's jobs is one call, however many they are."""
+
+from __future__ import annotations
+
+import os
+import re
+import subprocess
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from slurmbench._model.errors import SlurmbenchError
+from slurmbench._model.slurm import Slurm
+from slurmbench._store.launches import Ending
+
+COMMAND_TIMEOUT_S = 120
+# Any other state, SUSPENDED or one that a later SLURM adds, may still lead to results.
+FINAL_STATES = (
+    *("BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED"),
+    *("NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "REVOKED", "TIMEOUT"),
+)
+
+_STEERING = ("SLURM_", "SLURMD_", "SRUN_", "SBATCH_", "SQUEUE_", "SACCT_", "SCANCEL_", "SINFO_", "SUBMITIT_")
+_ALLOCATED = ("CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ROCR_VISIBLE_DEVICES")
+_FINDS_THE_CLUSTER = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
+
+
+@dataclass(frozen=True)
+class QueueEntry:
+    state: str
+    reason: str
+    node: str
+    time_left: str
+    start: str
+    exit_status: int | None
+
+    @property
+    def ending(self) -> Ending | None:
+        return Ending(self.state, self.exit_status, self.node) if self.state in FINAL_STATES else None
+
+
+def clean_environment() -> dict[str, str]:
+    """Without what an enclosing allocation set, which would be taken as part of a new request."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name in _FINDS_THE_CLUSTER or not (name.startswith(_STEERING) or name in _ALLOCATED)
+    }
+
+
+def call(*command: str, stdin: str = "") -> str:
+    try:
+        done = subprocess.run(
+            command,
+            input=stdin,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            env=clean_environment(),
+            timeout=COMMAND_TIMEOUT_S,
+        )
+    except FileNotFoundError:
+        raise SlurmbenchError(f"{command[0]} is not on this machine") from None
+    except subprocess.TimeoutExpired:
+        raise SlurmbenchError(f"{command[0]} gave no answer in {COMMAND_TIMEOUT_S} s") from None
+    if done.returncode:
+        raise SlurmbenchError(one_line(done.stderr) or f"{command[0]} exited with {done.returncode}")
+    return done.stdout
+
+
+def one_line(message: str) -> str:
+    lines = (re.sub(r"^\w+: error: ", "", line).strip() for line in message.splitlines())
+    return "; ".join(filter(None, lines))
+
+
+def table(*command: str, columns: int) -> list[list[str]]:
+    rows = ([cell.strip() for cell in line.split("|", columns - 1)] for line in call(*command).splitlines())
+    return [row for row in rows if len(row) == columns]
+
+
+def cluster_flags(settings: Slurm) -> list[str]:
+    return [f"--clusters={settings.options['clusters']}"] if "clusters" in settings.options else []
+
+
+def _jobs_flag(job_ids: Collection[str]) -> str:
+    return "--jobs=" + ",".join(sorted({job_id.partition("_")[0] for job_id in job_ids}))
+
+
+def queue(job_ids: Collection[str], name: str, settings: Slurm) -> dict[str, QueueEntry]:
+    """The jobs that the controller still knows. Ids are reused, so the name must match too."""
+    fields = ("JobArrayID", "State", "Reason", "NodeList", "TimeLeft", "StartTime", "exit_code", "Name")
+    layout = "--Format=" + ":|,".join(fields) + ":"
+    flags = ("--noheader", "--array", "--states=all", _jobs_flag(job_ids), layout, *cluster_flags(settings))
+    try:
+        rows = table("squeue", *flags, columns=len(fields))
+    except SlurmbenchError as error:
+        if "Invalid job id" in str(error):
+            return {}
+        raise
+    return {
+        job_id: QueueEntry(state, reason, node, left, start, _exit_status(code))
+        for job_id, state, reason, node, left, start, code, job_name in rows
+        if job_name == name
+    }
+
+
+def accounted(job_ids: Collection[str], name: str, settings: Slurm) -> dict[str, Ending]:
+    """How jobs ended that the controller has forgotten; nothing at a site without accounting."""
+    flags = ("--noheader", "--parsable2", "--allocations", _jobs_flag(job_ids), *cluster_flags(settings))
+    try:
+        rows = table("sacct", *flags, "--format=JobID,State,ExitCode,NodeList,JobName", columns=5)
+    except SlurmbenchError:
+        return {}
+    return {
+        job_id: Ending(state.split()[0], _exit_status(code), "" if node.startswith("None") else node)
+        for folded, state, code, node, job_name in rows
+        if job_name == name and state.startswith(FINAL_STATES)
+        for job_id in _unfold(folded)
+    }
+
+
+def show_job(job_id: str) -> dict[str, str]:
+    """The first word of each of the job's fields; nothing if SLURM does not answer."""
+    try:
+        return dict(re.findall(r"\b(\w+)=(\S*)", call("scontrol", "show", "job", job_id))[::-1])
+    except SlurmbenchError:
+        return {}
+
+
+def max_array_size() -> int:
+    limits = re.findall(
+        r"(?:^MaxArraySize\s*= |max_array_tasks=)(\d+)", call("scontrol", "show", "config"), re.M
+    )
+    return max(1, min(map(int, limits), default=1))
+
+
+def _unfold(job_id: str) -> Iterator[str]:
+    """sacct folds the elements of an array that never started: 33_[1-3,5%2]."""
+    match = re.fullmatch(r"(\d+)_\[([\d,-]+)(%\d+)?\]", job_id)
+    if not match:
+        yield job_id
+        return
+    for span in match[2].split(","):
+        first, _, last = span.partition("-")
+        yield from (f"{match[1]}_{index}" for index in range(int(first), int(last or first) + 1))
+
+
+def _exit_status(text: str) -> int | None:
+    """As a shell gives it, from STATUS:SIGNAL or from the raw wait status of older squeues."""
+    if match := re.fullmatch(r"(\d+):(\d+)", text):
+        status, signal = int(match[1]), int(match[2])
+    elif text.isdigit():
+        status, signal = int(text) >> 8 & 0xFF, int(text) & 0x7F
+    else:
+        return None
+    return 128 + signal if signal else status

@@ -1,0 +1,124 @@
+"""Why a job waits, and why one ended before its cases did."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+
+from slurmbench._store import history
+from slurmbench._store.history import Attempt
+from slurmbench._store.launches import Ending, Job
+
+# What the batch script prints.
+STARTS = "slurmbench: the job starts on "
+SETUP_FAILED = "slurmbench: setup failed: "
+
+OUT_OF_MEMORY = "it ran out of memory"
+DISK_FULL = "the disk or its quota was full"
+NOT_SHARED = "it wrote no log, so the nodes may not share this folder"
+TAIL_BYTES = 64 * 1024
+MAX_QUOTE = 300
+
+# Reasons with which a job never starts by itself.
+STUCK = {
+    "DependencyNeverSatisfied": "a job that it depends on has failed",
+    "launch failed requeued held": "it could not be started on its node, and SLURM holds it",
+    "BadConstraints": "no node can meet its constraints",
+}
+_WAITS = {
+    **STUCK,
+    "None": "SLURM has not looked at it yet",
+    "Priority": "other jobs are ahead of it",
+    "Resources": "it is next, once enough of a node is free",
+    "BeginTime": "its earliest start has not come; a requeued job waits a little",
+    "Dependency": "it waits for another job",
+    "JobHeldUser": "it is held until `scontrol release`",
+    "JobHeldAdmin": "an administrator holds it",
+    "JobArrayTaskLimit": "the array runs as many jobs as it may",
+    "ReqNodeNotAvail": "its nodes are down, or reserved before it could finish",
+    "Nodes required": "its nodes are down, drained or kept for another partition",
+    "Reservation": "its reservation has not begun",
+    "PartitionDown": "the partition is down",
+    "PartitionTimeLimit": "slurm.time is more than the partition allows",
+    "PartitionConfig": "it asks for more than the partition allows",
+    "QOS": "a limit of the QOS is reached",
+    "Assoc": "a limit of the account is reached",
+}
+# SLURM's last words in a log, for when it has since forgotten the job.
+_LOGGED_STATES = {
+    r"Exceeded job memory limit|exceeded memory limit|oom[-_]kill": "OUT_OF_MEMORY",
+    r"DUE TO TIME LIMIT": "TIMEOUT",
+    r"DUE TO PREEMPTION": "PREEMPTED",
+    r"DUE TO NODE FAILURE": "NODE_FAIL",
+    r"\*\*\* JOB .* CANCELLED AT \S+ \*\*\*": "CANCELLED",
+}
+
+
+def why_pending(reason: str) -> str:
+    meaning = next((text for start, text in _WAITS.items() if reason.startswith(start)), None)
+    if meaning is None:
+        return reason
+    return meaning if reason == "None" else f"{meaning} ({reason})"
+
+
+def why_ended(job: Job, attempt: Attempt | None, ending: Ending | None, log: Path) -> str:
+    """The job's own word counts first, then SLURM's, then the log's."""
+    stop, detail = (attempt.stop, attempt.stop_detail) if attempt else (None, "")
+    lines = _last_lines(log)
+    state = ending.state if ending else None
+    if stop in (history.ERROR, history.SUPERSEDED):
+        return detail
+    logged = next((word for text, word in _LOGGED_STATES.items() if re.search(text, "\n".join(lines))), None)
+    if state in (None, "FAILED") or logged == "OUT_OF_MEMORY":
+        state = logged or state
+    settings = job.launch.slurm
+    if state == "CANCELLED":
+        return "it was cancelled"
+    if state == "OUT_OF_MEMORY" and settings:
+        return f"{OUT_OF_MEMORY} (slurm.mem is {settings.mem or 'not set'})"
+    if state == "PREEMPTED":
+        return "it was preempted"
+    if state in ("NODE_FAIL", "BOOT_FAIL"):
+        return f"its node {ending.node} failed" if ending and ending.node else "its node failed"
+    if settings and (stop == history.TIME_LIMIT or state == "TIMEOUT"):
+        again = f" after {attempt.restart} of {settings.max_requeues} requeues" if attempt else ""
+        return f"it reached its time limit of {settings.time}{again}" + (f" {detail}" if detail else "")
+    if stop == history.SIGNAL:
+        return f"it was stopped by {detail}"
+    for index, line in enumerate(lines):  # not always the last: a site's epilog may add its own
+        if line.startswith(SETUP_FAILED):
+            return line.removeprefix("slurmbench: ") + (f" ({_quote(lines[:index])})" if index else "")
+    if not log.exists():
+        if state == "FAILED":
+            return NOT_SHARED
+        return "it left the queue without a log: it was cancelled, or the nodes do not share this folder"
+    if settings and not log.stat().st_size:
+        return "it could not write its log; the disk or its quota may be full"
+    return _unexplained(ending) + (f"; its log ends: {lines[-1][:MAX_QUOTE]}" if lines else "")
+
+
+def _unexplained(ending: Ending | None) -> str:
+    if ending is None:
+        return "it was killed without warning, or its machine went down"
+    status = f" with exit status {ending.exit_status}" if ending.exit_status else ""
+    return f"it ended as {ending.state}{status}"
+
+
+def _quote(lines: list[str]) -> str:
+    """What a failed step printed. Lmod puts its error first and advice after; most tools end with it."""
+    start = next((index for index, line in enumerate(lines) if "Lmod has detected" in line), None)
+    return (lines[-1] if start is None else " ".join(lines[start : start + 2]))[:MAX_QUOTE]
+
+
+def _last_lines(log: Path) -> list[str]:
+    """The end of the last attempt's log, without the cases' output and submitit's."""
+    try:
+        with log.open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - TAIL_BYTES))
+            text = file.read().decode(errors="replace")
+    except FileNotFoundError:
+        return []
+    _, started, rest = text.rpartition(STARTS)
+    lines = [line.strip() for line in rest.splitlines()[1 if started else 0 :]]
+    return [line for line in lines if line and not line.startswith(("[", "submitit "))]

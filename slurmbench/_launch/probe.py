@@ -1,0 +1,138 @@
+"""What doctor finds on one machine. It runs on the login side and, through a job, on a node."""
+
+from __future__ import annotations
+
+import json
+import os
+import platform
+import re
+import socket
+import subprocess
+import sys
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from slurmbench._config.schema import Profile
+from slurmbench._host import toolchain
+from slurmbench._host.cpu import cpu_name, granted_cores
+from slurmbench._host.paths import cache_dir
+from slurmbench._host.toolchain import Finding
+from slurmbench._model.errors import SlurmbenchError
+from slurmbench._model.words import count
+from slurmbench._profile.tools import choose
+
+DRIVER_PARAMS = Path("/proc/driver/nvidia/params")
+# The compiled-in list, since get_arch_list() is empty wherever torch cannot start CUDA.
+_ASK_TORCH = """
+import gc, json, os
+gc.disable()  # this and the abrupt exit halve the wait
+import torch
+archs = torch._C._cuda_getArchFlags() if torch.version.cuda else ""
+print(json.dumps([torch.__version__, (archs or "").split(), torch.cuda.is_available()]), flush=True)
+os._exit(0)
+"""
+
+
+@dataclass
+class Diagnosis:
+    facts: dict[str, str] = field(default_factory=dict)
+    findings: list[Finding] = field(default_factory=list)
+
+    def save(self, path: Path) -> None:
+        draft = path.with_suffix(".draft")
+        draft.write_text(json.dumps(asdict(self)), encoding="utf-8")
+        draft.replace(path)
+
+    @classmethod
+    def load(cls, path: Path) -> Diagnosis:
+        stored = json.loads(path.read_text(encoding="utf-8"))
+        return cls(stored["facts"], [Finding(**finding) for finding in stored["findings"]])
+
+
+def examine_node(path: str, gpu_required: bool, expected_arch: int | None) -> None:
+    """What submitit calls."""
+    if not gpu_required:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    report = examine(gpu_required=gpu_required, expected_arch=expected_arch)
+    if not gpu_required:
+        report.facts["gpu"] = "not checked, as the site file asks for none"
+    report.save(Path(path))
+
+
+def examine(*, gpu_required: bool = False, expected_arch: int | None = None) -> Diagnosis:
+    """`expected_arch` stands in for a GPU that is not found, so that one job shows every problem."""
+    cpu = f"{cpu_name()}, {count(granted_cores(), 'core')}"
+    report = Diagnosis({"host": socket.gethostname(), "cpu": cpu})
+    gpu = _gpu()
+    arch = gpu[1] if gpu else expected_arch
+    report.facts["gpu"] = f"{gpu[0]}, sm_{arch}, driver {gpu[2]}" if gpu else "none"
+    if gpu_required and not gpu:
+        problem = f"this job needs a GPU and {socket.gethostname()} offers none that it can use"
+        report.findings.append(Finding(problem, "check slurm.gres, and that nvidia-smi works on that node"))
+    report.facts["python"] = f"{platform.python_version()} at {sys.executable}"
+    torch_archs, torch_has_gpu = _torch(report)
+    for name, compiler in (("gcc", toolchain.find_cxx()), ("nvcc", toolchain.find_nvcc())):
+        report.facts[name] = f"{toolchain.version(compiler)} at {compiler}" if compiler else "none"
+    report.findings += toolchain.diagnose(arch, torch_archs)
+    if gpu and torch_archs and not torch_has_gpu:
+        cure = "install a build of torch for the CUDA that nvidia-smi names"
+        report.findings.append(Finding(f"torch cannot use this GPU's driver, {gpu[2]}", cure))
+    if arch:
+        _counters(report, arch)
+    _cache(report)
+    return report
+
+
+def _gpu() -> tuple[str, int, str] | None:
+    """The first visible GPU's name, compute capability and driver."""
+    import pynvml
+
+    first = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0].strip()
+    if first in ("", "-1"):
+        return None
+    try:
+        pynvml.nvmlInit()
+        handle = pynvml.nvmlDeviceGetHandleByIndex(int(first) if first.isdigit() else 0)
+        major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(handle)
+        return pynvml.nvmlDeviceGetName(handle), 10 * major + minor, pynvml.nvmlSystemGetDriverVersion()
+    except pynvml.NVMLError:
+        return None
+
+
+def _torch(report: Diagnosis) -> tuple[list[str] | None, bool]:
+    asked = subprocess.run([sys.executable, "-c", _ASK_TORCH], capture_output=True, text=True, cwd="/")
+    if asked.returncode:
+        said = asked.stderr.strip().rpartition("\n")[2] or f"exit status {asked.returncode}"
+        report.findings.append(Finding(f"torch does not import ({said})", f"install it for {sys.executable}"))
+        return None, False
+    version, archs, has_gpu = json.loads(asked.stdout.splitlines()[-1])
+    report.facts["torch"] = f"{version}, {' '.join(archs) or 'CPU only'}"
+    return archs, has_gpu
+
+
+def _counters(report: Diagnosis, arch: int) -> None:
+    try:
+        report.facts["profiler"] = str(choose(Profile(), arch).program)
+    except SlurmbenchError as error:
+        report.findings.append(Finding(f"counters cannot be read: {error}", error.tip))
+    if DRIVER_PARAMS.exists() and os.geteuid():
+        report.findings += denied_counters(DRIVER_PARAMS.read_text())
+
+
+def denied_counters(driver_params: str) -> list[Finding]:
+    if not re.search(r"^RmProfilingAdminOnly: 1", driver_params, re.MULTILINE):
+        return []
+    cure = (
+        "ask the administrator to set NVreg_RestrictProfilingToAdminUsers=0, or try another partition; "
+        "times and checks work without them"
+    )
+    return [Finding("the driver denies the GPU's counters to users (ERR_NVGPUCTRPERM)", cure)]
+
+
+def _cache(report: Diagnosis) -> None:
+    cache = cache_dir()
+    report.facts["build cache"] = str(cache)
+    nearest = next(folder for folder in (cache, *cache.parents) if folder.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        cure = "set SLURMBENCH_CACHE to a folder that can be written here"
+        report.findings.append(Finding(f"the build cache {cache} cannot be written", cure))

@@ -1,0 +1,123 @@
+"""The batch script: what to ask SLURM for, and the shell lines that come before the job's function."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import sys
+from pathlib import Path
+from typing import Any
+
+import submitit
+
+from slurmbench._launch.causes import SETUP_FAILED, STARTS
+from slurmbench._model.errors import InputError
+from slurmbench._model.slurm import Slurm, minutes
+
+# SLURM may warn up to a minute earlier than asked, so a long notice would use up a short job.
+SHORT_JOB_MINUTES = 15
+SHORT_NOTICE_S, NOTICE_S = 10, 60
+# Sites ask their users to export these. They fill in what the config leaves out.
+_SITE_DEFAULTS = ("account", "partition", "qos", "constraint", "reservation")
+
+# Every command of a step must succeed, but not every command in a file that it sources.
+_STOP_AT_FAILURE = f"""\
+trap 'echo "{SETUP_FAILED}${{sb_step//[[:cntrl:]]/ }}"' EXIT
+trap 'sb_status=$?; ((${{#BASH_SOURCE[@]}} > 1)) || exit $sb_status' ERR
+sb_python3_was=$(command -v python3 || true) sb_python_was=$(command -v python || true)"""
+
+# A batch script is no login shell, so it has `module` only if the submitting shell exported it.
+_FIND_MODULE = """\
+for sb_init in "${MODULESHOME:-}/init/bash" /etc/profile.d/{*lmod,modules}.sh; do
+    if ! type module &>/dev/null && [[ -r $sb_init ]]; then source "$sb_init" || true; fi
+done"""
+
+# A module's bare Python stands for the submitter's virtual environment, if that was made from it.
+_CHOOSE_PYTHON = """\
+sb_chosen=$(command -v python3 || true)
+[[ $sb_chosen != "$sb_python3_was" ]] || sb_chosen=$(command -v python || true)
+if [[ $sb_chosen && $sb_chosen != "$sb_python_was" ]]; then
+    [[ $sb_chosen -ef $sb_python && ! -e ${sb_chosen%/*}/../pyvenv.cfg ]] || sb_python=$sb_chosen
+fi
+sb_step="$sb_python cannot import slurmbench. Install it there, or activate its environment in slurm.setup"
+"$sb_python" -c 'import slurmbench'
+trap - ERR EXIT
+export SUBMITIT_LOG_LEVEL=ERROR"""
+
+# The warning of the time limit would kill a Python that has yet to set its handler.
+_PYTHON = """bash -c 'trap "" USR2; exec "$@"' - "$sb_python\""""
+
+
+class Executor(submitit.SlurmExecutor):
+    """Submits to SLURM; it can also show its script on a machine that has none."""
+
+    def __init__(self, settings: Slurm, *, needs_cuda: bool, name: str, logs: Path, workdir: Path) -> None:
+        if any(char in "%\\" or not char.isprintable() for char in str(logs)):
+            raise InputError(
+                f"SLURM cannot write logs to {str(logs)!r}",
+                "Work in a folder whose path has no %, backslash or control character.",
+            )
+        super().__init__(logs, python=_PYTHON)
+        options = sbatch_options(settings, needs_cuda, name) | {"chdir": str(workdir)}
+        step = ["--nodes=1", "--ntasks=1", "--export=ALL", "--open-mode=append"]
+        if "cpus-per-task" in options:
+            step.append(f"--cpus-per-task={settings.cpus}")  # srun 22.05 does not inherit it
+        self.update_parameters(
+            job_name=options.pop("job-name"),
+            time=options.pop("time"),
+            wckey=None,  # submitit's default is refused by sites that check it
+            signal_delay_s=SHORT_NOTICE_S if minutes(settings.time) < SHORT_JOB_MINUTES else NOTICE_S,
+            array_parallelism=settings.max_jobs,
+            stderr_to_stdout=True,
+            additional_parameters=options,
+            setup=_setup(settings, logs),
+            srun_args=step,
+        )
+
+    @classmethod
+    def affinity(cls) -> int:
+        return 1
+
+    def script(self, jobs: int) -> str:
+        self.parameters["map_count"] = jobs if jobs > 1 else None
+        try:
+            return self._make_submission_file_text(self._submitit_command_str, "")
+        finally:
+            del self.parameters["map_count"]
+
+
+def sbatch_options(settings: Slurm, needs_cuda: bool, name: str) -> dict[str, Any]:
+    options: dict[str, Any] = {key: os.environ.get(f"SBATCH_{key.upper()}") for key in _SITE_DEFAULTS}
+    options = {key: value for key, value in options.items() if value and value.isprintable()}
+    named = {
+        "job-name": name,
+        "partition": settings.partition,
+        "account": settings.account,
+        "qos": settings.qos,
+        "constraint": settings.constraint,
+        "gres": settings.requested_gres(needs_cuda),
+        "gpus": settings.gpus,
+        "exclusive": settings.exclusive,
+        "cpus-per-task": None if "cpus-per-gpu" in settings.options else settings.cpus,
+        "mem": settings.mem,
+        "time": settings.time,
+    }
+    if not {"requeue", "no-requeue"} & settings.options.keys():
+        named["requeue" if settings.max_requeues else "no-requeue"] = True
+    options |= {key: value for key, value in named.items() if value}
+    flags = {"true": True, "false": False}
+    options |= {key: flags.get(value.lower(), value) for key, value in settings.options.items()}
+    return {key: value for key, value in options.items() if value is not False}
+
+
+def _setup(settings: Slurm, logs: Path) -> list[str]:
+    # One name a line: given several, Lmod does not say which one stopped them all.
+    steps = [f"module load {shlex.quote(name)}" for name in settings.modules] + settings.setup
+    lines = [f'echo "{STARTS}$HOSTNAME"']
+    if any("module" in step or step.startswith("ml ") for step in steps):
+        lines.append(_FIND_MODULE)
+    lines.append(_STOP_AT_FAILURE)
+    lines += [f'sb_step={shlex.quote(step)}; eval "$sb_step"' for step in steps]
+    # Python imports from the folder it starts in, where a user's random.py would hide the real one.
+    lines += [f"cd {shlex.quote(str(logs))}", f"sb_python={shlex.quote(sys.executable)}", _CHOOSE_PYTHON]
+    return lines

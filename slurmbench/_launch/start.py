@@ -1,0 +1,124 @@
+"""Starting jobs for a run's shards."""
+
+from __future__ import annotations
+
+import contextlib
+import shutil
+import signal
+import socket
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from slurmbench._host import slurm
+from slurmbench._job.job import run_slurm_job
+from slurmbench._launch import local as this_machine
+from slurmbench._model.plan import Plan
+from slurmbench._model.slurm import Slurm
+from slurmbench._model.words import carries_on, count
+from slurmbench._store import launches
+from slurmbench._store.launches import Job, Launch
+from slurmbench._store.run import Run
+
+if TYPE_CHECKING:
+    from slurmbench._launch.request import Request
+
+_ENDING = (signal.SIGINT, signal.SIGHUP, signal.SIGTERM)
+STEP_DOWN_SINGLY = 8  # above this many jobs a refused array shrinks by a quarter, to spare the controller
+
+
+def slurm_available() -> bool:
+    return shutil.which("sbatch") is not None
+
+
+def check_request(plan: Plan, jobs_dir: Path) -> None:
+    """Raises if SLURM would refuse the run's jobs."""
+    _request(plan, plan.slurm, jobs_dir / plan.name).check()
+
+
+def script(plan: Plan, jobs_dir: Path) -> str:
+    return _request(plan, plan.slurm, jobs_dir / f"{plan.name}-TIMESTAMP").script(len(plan.shard_sizes))
+
+
+def launch(run: Run, *, local: bool) -> list[str]:
+    """Starts every shard of a new run, and returns what to tell the user."""
+    first = Launch(launches.next_number(run), None if local else run.plan.slurm, False, socket.gethostname())
+    return start(run, first, list(range(len(run.plan.shard_sizes))))
+
+
+def start(run: Run, launch: Launch, shards: list[int]) -> list[str]:
+    request = _request(run.plan, launch.slurm, run.folder) if launch.slurm else None
+    # A job that is started but not written down could not be watched or cancelled.
+    with _says_if_started(run, launch), uninterrupted():
+        launches.record_launch(run, launch)
+        if request:
+            lines = _queue(run, launch, shards, request)
+        else:
+            launch.jobs.append(this_machine.start(run, launch, shards))
+            lines = [f"Running on this machine in the background, as job {launch.jobs[0].job_id}."]
+        launches.record_jobs(run, launch)
+    return lines
+
+
+@contextlib.contextmanager
+def _says_if_started(run: Run, launch: Launch) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        if launch.jobs:
+            print(carries_on(run.name), file=sys.stderr)
+        raise
+
+
+def _request(plan: Plan, settings: Slurm, folder: Path) -> Request:
+    from slurmbench._launch.request import Request  # submitit is slow to import, and a local run needs none
+
+    folder = folder.absolute()
+    return Request(
+        settings,
+        needs_cuda=plan.needs_cuda,
+        name=folder.name,
+        logs=folder / "logs",
+        workdir=folder.parents[1],
+    )
+
+
+def _queue(run: Run, launch: Launch, shards: list[int], request: Request) -> list[str]:
+    """Where the site allows fewer jobs than there are shards, each job takes several in turn."""
+    assert launch.slurm
+    size = wanted = min(len(shards), launch.slurm.max_jobs)
+    limit = "MaxArraySize"
+    if wanted > 1:
+        size = min(wanted, slurm.max_array_size())
+    while True:
+        shares = [shards[index::size] for index in range(size)]
+        arguments = [(str(run.folder.absolute()), launch.number, share) for share in shares]
+        if job_ids := request.queue(run_slurm_job, arguments):
+            break
+        size, limit = size - 1 if size <= STEP_DOWN_SINGLY else size * 3 // 4, "limit on queued jobs"
+    launch.jobs += [Job(job_id, share, launch) for job_id, share in zip(job_ids, shares, strict=True)]
+    array = job_ids[0].partition("_")[0]
+    lines = [f"Queued job {array}." if size == 1 else f"Queued {size} jobs as array {array}."]
+    if size < wanted:
+        lines.append(
+            f"The {len(shards)} shards share {count(size, 'job')}, because of the cluster's {limit}."
+        )
+    return lines
+
+
+@contextlib.contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Holds Ctrl-C and the like back until the end. Children inherit the mask, so sbatch survives too."""
+    held: list[int] = []
+    # The mask alone is not enough: it covers this thread, and numpy starts others.
+    handlers = {number: signal.signal(number, lambda number, _: held.append(number)) for number in _ENDING}
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, _ENDING)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+    if held:
+        signal.raise_signal(held[0])

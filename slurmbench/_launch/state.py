@@ -1,0 +1,216 @@
+"""Where a run stands: from its journals first, then from one question to SLURM about the rest."""
+
+from __future__ import annotations
+
+import socket
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from slurmbench._host import slurm
+from slurmbench._launch import causes, local
+from slurmbench._model.errors import SlurmbenchError
+from slurmbench._model.plan import Case
+from slurmbench._store import history, launches
+from slurmbench._store.history import Attempt, Entry, History
+from slurmbench._store.journal import Record
+from slurmbench._store.launches import Ending, Job
+from slurmbench._store.run import Run
+
+_LAST_WORDS = (history.DONE, history.ERROR, history.DISK_FULL)  # no requeue follows these
+
+
+@dataclass
+class JobState:
+    job: Job
+    state: str  # pending, running, suspended, stopping, unknown; or, once over, done or ended
+    detail: str = ""
+    node: str = ""
+    time_left: str = ""  # of its time limit
+    stuck: bool = False  # pending, and will stay so
+
+    @property
+    def active(self) -> bool:
+        return self.state not in ("done", "ended")
+
+
+class Outcome(NamedTuple):
+    case: Case
+    status: str
+    detail: str | None  # where there is no entry
+    entry: Entry | None
+    attempt: Attempt | None
+
+
+class RunState:
+    def __init__(self, run: Run, keep: Callable[[Record], int] = lambda record: 0) -> None:
+        self.run = run
+        self.histories = [History(run, shard, keep) for shard in range(len(run.plan.shard_sizes))]
+        self.jobs: list[JobState] = []
+        self.next_launch = 1
+        self._owners: dict[int, JobState] = {}
+        self._queue: dict[str, slurm.QueueEntry] = {}
+        self._endings: dict[str, Ending] = {}
+        self._asked: dict[str, int] = {}  # the jobs last asked about, and how often each had started by then
+        self._no_answer = ""
+
+    def refresh(self, *, ask: bool = True) -> RunState:
+        """With `ask` off, SLURM's last answer is used again."""
+        self.next_launch = launches.next_number(self.run)
+        jobs = [job for launch in launches.read_launches(self.run).values() for job in launch.jobs]
+        self._read_journals()
+        self._endings |= launches.read_endings(self.run)
+        owners = set({shard: job.job_id for job in jobs for shard in job.shards}.values())
+        open_jobs = [job for job in jobs if job.job_id in owners and not self._has_last_word(job)]
+        alive = {job.job_id for job in open_jobs if not job.launch.slurm and local.find(self.run, job)}
+        queued = [job for job in open_jobs if job.launch.slurm]
+        if queued and (ask or {job.job_id for job in queued} - self._asked.keys()):
+            self._ask(queued)
+        if open_jobs:
+            self._read_journals()  # a job that is gone now may have written its last lines meanwhile
+        current = {job.job_id for job in open_jobs}
+        self.jobs = [self._state(job, job.job_id in current, job.job_id in alive) for job in jobs]
+        self._owners = {shard: state for state in self.jobs for shard in state.job.shards}
+        return self
+
+    def _read_journals(self) -> None:
+        files = history.list_files(self.run)
+        for past in self.histories:
+            past.refresh(files[past.shard])
+
+    def _ask(self, jobs: list[Job]) -> None:
+        settings = jobs[-1].launch.slurm
+        assert settings
+        name = settings.options.get("job-name", self.run.name)
+        self._asked = {job.job_id: self._count_starts(job) for job in jobs}
+        try:
+            self._queue, self._no_answer = slurm.queue(self._asked, name, settings), ""
+        except SlurmbenchError as error:
+            self._queue, self._no_answer = {}, str(error)
+            return
+        endings = {job_id: entry.ending for job_id, entry in self._queue.items() if entry.ending}
+        if forgotten := self._asked.keys() - self._queue.keys() - self._endings.keys():
+            endings = slurm.accounted(forgotten, name, settings) | endings
+        news = {i: end for i, end in endings.items() if i in self._asked and self._endings.get(i) != end}
+        self._endings |= news
+        launches.record_endings(self.run, news)
+
+    def attempts(self, job: Job) -> list[Attempt]:
+        """The job's latest attempt at each of its shards."""
+        latest = {
+            shard: attempt
+            for shard in job.shards
+            for attempt in self.histories[shard].attempts
+            if attempt.launch == job.launch.number
+        }
+        return list(latest.values())
+
+    def _count_starts(self, job: Job) -> int:
+        return max((attempt.restart + 1 for attempt in self.attempts(job)), default=0)
+
+    def _has_last_word(self, job: Job) -> bool:
+        attempts = self.attempts(job)
+        return len(attempts) == len(job.shards) and all(a.stop in _LAST_WORDS for a in attempts)
+
+    def _state(self, job: Job, current: bool, alive: bool) -> JobState:
+        attempt = next(iter(self.attempts(job)), None)
+        ending = self._endings.get(job.job_id)
+        if current and not self._has_last_word(job):
+            entry = self._queue.get(job.job_id)
+            if alive:
+                waits = "it is starting, or waits for another run on this machine"
+                return (
+                    JobState(job, "running", node=job.launch.host)
+                    if attempt
+                    else JobState(job, "pending", waits)
+                )
+            if entry and entry.state == "PENDING" and self._count_starts(job) > self._asked[job.job_id]:
+                return JobState(job, "running", node=attempt.host if attempt else "")  # the journal is newer
+            # One that is stopping may yet be requeued, unless it is known to have been cancelled.
+            cancelled = ending is not None and ending.state == "CANCELLED"
+            if entry and not entry.ending and not (cancelled and entry.state == "COMPLETING"):
+                return _queued(job, entry, attempt)
+            if job.launch.slurm and self._no_answer and not ending:
+                return JobState(job, "unknown", f"SLURM does not answer: {self._no_answer}")
+            elsewhere = not job.launch.slurm and job.launch.host != socket.gethostname()
+            if elsewhere and not ending and not (attempt and attempt.stop):
+                return JobState(job, "unknown", f"it was started on {job.launch.host}; ask there")
+        node = attempt.host if attempt else ending.node if ending else ""
+        if attempt and attempt.stop == history.DONE:
+            return JobState(job, "done", node=node)
+        if any(job.job_id in self.histories[shard].out_of_room for shard in job.shards):
+            return JobState(job, "ended", causes.DISK_FULL, node)
+        log = launches.log_file(self.run.logs, job.job_id)
+        return JobState(job, "ended", causes.why_ended(job, attempt, ending, log), node)
+
+    @property
+    def active(self) -> list[JobState]:
+        return [job for job in self.jobs if job.active]
+
+    def owner(self, shard: int) -> JobState | None:
+        """The last job that was given the shard."""
+        return self._owners.get(shard)
+
+    def outcomes(self, shard: int) -> Iterator[Outcome]:
+        past, owner = self.histories[shard], self.owner(shard)
+        active = owner is not None and owner.active
+        launch = owner.job.launch if owner else None
+        retry_before = launch.number if launch and active and launch.retry_failed else 0
+        started = bool(launch and past.attempts and past.attempts[-1].launch >= launch.number)
+        killers = past.job_killers(last_is_over=not (active and started))
+        missing = _missing(owner)
+        for case in past.cases:
+            killed = killers.get(case.case_id)
+            if killed and killed.launch >= retry_before:
+                yield Outcome(case, *self._verdict(killed), None, killed)
+            elif past.lacks_result(case.case_id, retry_before=retry_before):
+                yield Outcome(case, *missing, None, None)
+            else:
+                entry = past.results[case.case_id]
+                yield Outcome(case, entry.status, None, entry, entry.attempt)
+
+    def _verdict(self, attempt: Attempt) -> tuple[str, str]:
+        if attempt.stop == history.TIME_LIMIT:
+            return "timeout", "it ran alone into the job's time limit, twice; raise slurm.time"
+        cause = next(
+            (job.detail for job in self.jobs if job.job.job_id == attempt.job_id and not job.active), ""
+        )
+        status = "out_of_memory" if cause.startswith(causes.OUT_OF_MEMORY) else "crashed"
+        return status, "its job ended twice while it ran alone" + (f": {cause}" if cause else "")
+
+    def counts(self, shards: list[int] | None = None) -> Counter[str]:
+        chosen = range(len(self.histories)) if shards is None else shards
+        return Counter(outcome.status for shard in chosen for outcome in self.outcomes(shard))
+
+    def seconds_left(self) -> float | None:
+        """At the pace so far, for the slowest job; None while any job has yet to show its pace."""
+        estimates = []
+        for state in self.active:
+            attempts = self.attempts(state.job)
+            times = [at for attempt in attempts for at in attempt.finish_times]
+            pending = self.counts(state.job.shards)["pending"]
+            if state.state != "running" or not times or not pending:
+                return None
+            pace = (max(times) - attempts[0].started) / len(times)
+            estimates.append(max(pace, pace * pending - (time.time() - max(times))))
+        return max(estimates, default=None)
+
+
+def _missing(owner: JobState | None) -> tuple[str, str]:
+    if owner is None:
+        return "lost", "no job was started for it"
+    if owner.active:
+        return "pending", f"job {owner.job.job_id} is {owner.state}"
+    cause = owner.detail or "it finished, but its journal is damaged"
+    return "lost", f"job {owner.job.job_id} ended without it: {cause}"
+
+
+def _queued(job: Job, entry: slurm.QueueEntry, attempt: Attempt | None) -> JobState:
+    if entry.state == "PENDING":
+        start = f"; expected to start {entry.start.replace('T', ' ')}" if entry.start[:1].isdigit() else ""
+        detail = ("requeued; " if attempt else "") + causes.why_pending(entry.reason) + start
+        return JobState(job, "pending", detail, stuck=entry.reason in causes.STUCK)
+    state = "stopping" if entry.state == "COMPLETING" else entry.state.lower()
+    return JobState(job, state, "" if attempt else "it is setting up", entry.node, entry.time_left)

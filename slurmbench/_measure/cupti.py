@@ -1,0 +1,103 @@
+"""The GPU's own record of when each kernel and copy started and ended, through torch's libcupti."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import re
+from collections.abc import Iterator
+from ctypes import POINTER, byref, c_char_p, c_int32, c_int64, c_size_t, c_uint64
+from dataclasses import dataclass
+from pathlib import Path
+
+from slurmbench._build.cache import BuildError, cached, key, run_build
+from slurmbench._build.native import require
+from slurmbench._host import toolchain
+
+KERNEL, MEMORY = 10, 49
+_COPIES = {1: "memcpy", 2: "memset", 22: "memcpy between GPUs"}
+_FORCED_FLUSH = 1
+_NAME_BYTES = 1024
+
+
+class Refused(Exception):
+    """CUPTI cannot be used in this process."""
+
+
+class _Activity(ctypes.Structure):
+    _fields_ = (
+        *(("start", c_uint64), ("end", c_uint64), ("allocated", c_int64), ("name", c_char_p)),
+        *((name, c_int32) for name in ("kind", "registers", "threads", "shared_bytes", "local_bytes")),
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class Activity:
+    kind: int
+    name: str  # mangled
+    start: int  # nanoseconds
+    end: int
+    allocated: int
+    registers: int
+    threads: int
+    shared_bytes: int
+    local_bytes: int
+
+
+def build_receiver() -> Path:
+    source = Path(__file__).with_name("cupti_buffers.cpp")
+    require(toolchain.cxx_findings())
+    cxx = toolchain.find_cxx()
+    argv = [str(cxx), "-O1", "-std=c++17", "-shared", "-fPIC", str(source), "-o", "receiver.so"]
+    folder, _ = cached(f"cupti-{key([source], toolchain.identity(cxx))}", lambda into: run_build(argv, into))
+    return folder / "receiver.so"
+
+
+class Tracer:
+    def __init__(self) -> None:
+        loaded = re.search(r"/.*/libcupti[^/\s]*", Path("/proc/self/maps").read_text())
+        if not loaded:
+            raise Refused("this torch does not load libcupti")
+        try:
+            self.cupti, self.receiver = ctypes.CDLL(loaded[0]), ctypes.CDLL(str(build_receiver()))
+        except (BuildError, OSError) as error:
+            raise Refused(str(error)) from None
+        self.receiver.take.restype = c_size_t
+        self.receiver.set_reader(self.cupti.cuptiActivityGetNextRecord)
+        callbacks = self.receiver.buffer_requested, self.receiver.buffer_completed
+        self._call("cuptiActivityRegisterCallbacks", *callbacks)
+
+    def _call(self, name: str, *arguments: object) -> None:
+        code = getattr(self.cupti, name)(*arguments)
+        if code:
+            message = c_char_p()
+            self.cupti.cuptiGetResultString(code, byref(message))
+            raise Refused(f"{name}: {(message.value or b'unknown').decode()}")
+
+    @contextlib.contextmanager
+    def tracing(self, allocations: bool = False) -> Iterator[list[Activity]]:
+        """On leaving, with the GPU idle, the list holds what ran, in the order of starting."""
+        kinds = [KERNEL, *_COPIES, *([MEMORY] if allocations else [])]
+        found: list[Activity] = []
+        for kind in kinds:
+            self._call("cuptiActivityEnable", kind)
+        try:
+            yield found
+        finally:
+            self.cupti.cuptiActivityFlushAll(_FORCED_FLUSH)
+            for kind in kinds:
+                self.cupti.cuptiActivityDisable(kind)
+            records = POINTER(_Activity)()
+            count = self.receiver.take(byref(records))
+            found += sorted(map(_copied, records[:count] if count else ()), key=lambda each: each.start)
+
+    def readable(self, name: str) -> str:
+        text = ctypes.create_string_buffer(_NAME_BYTES)
+        self.receiver.demangle(name.encode(), text, c_size_t(_NAME_BYTES))
+        return text.value.decode()
+
+
+def _copied(raw: _Activity) -> Activity:
+    name = raw.name.decode() if raw.name else _COPIES.get(raw.kind, "")
+    figures = raw.start, raw.end, raw.allocated, raw.registers, raw.threads, raw.shared_bytes, raw.local_bytes
+    return Activity(raw.kind, name, *figures)

@@ -1,0 +1,183 @@
+"""The job's devices: what they are, how they are timed, and how fast they could possibly be."""
+
+from __future__ import annotations
+
+import platform
+import socket
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+
+from slurmbench._config.schema import Variant
+from slurmbench._host import toolchain
+from slurmbench._host.cpu import cpu_name, granted_cores, granted_memory
+from slurmbench._host.gpu import Monitor, visible_arch
+from slurmbench._measure import driver
+from slurmbench._measure.cupti import Refused
+from slurmbench._measure.driver import Attribute
+from slurmbench._measure.timers import CuptiTimer, EventTimer, HostTimer
+from slurmbench._model.plan import Plan
+from slurmbench._model.protocol import Record
+from slurmbench._model.version import __version__
+
+# Dense 16-bit FLOPs a clock on one SM, by major version. It bounds float32 too, which a kernel
+# may emulate on tensor cores.
+_FLOPS_PER_CLOCK = {5: 256, 6: 256, 7: 1024, 8: 2048, 9: 4096, 10: 8192, 11: 8192, 12: 2048}
+_FLOPS_PER_CLOCK_UNKNOWN = 32768
+# No core passes 6 GHz with two AVX-512 FMA units, or with a matrix unit for narrower types.
+_CORE_FLOPS, _CORE_NARROW_FLOPS = 6e9 * 64, 6e9 * 2048
+_CORE_BYTES = 6e9 * 192  # two loads and a store of a cache line each clock
+
+
+@dataclass(frozen=True)
+class Device:
+    torch: torch.device
+    name: str
+    identity: str
+    memory_bytes: int
+    peak_flops: float
+    peak_narrow_flops: float  # for types of under 32 bits
+    peak_bytes: float
+    cache_bytes: int = 0
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.torch.type == "cuda"
+
+
+class Machine:
+    def __init__(self, plan: Plan, use_gpu: bool = True) -> None:
+        self.plan = plan
+        self.warnings: list[str] = []
+        cores = granted_cores()
+        peaks = cores * _CORE_FLOPS, cores * _CORE_NARROW_FLOPS, cores * _CORE_BYTES
+        self.cpu = Device(torch.device("cpu"), cpu_name(), socket.gethostname(), granted_memory(), *peaks)
+        self.gpu: Device | None = None
+        self.arch: int | None = None
+        self.monitor: Monitor | None = None
+        if use_gpu:
+            self._find_gpu()
+        else:
+            self.arch = visible_arch()
+
+    def _find_gpu(self) -> None:
+        if torch.cuda.is_available():
+            major, minor = torch.cuda.get_device_capability()
+            arch: int | None = 10 * major + minor
+        else:
+            arch = visible_arch()
+        if arch is None:
+            return
+        built_for = (torch._C._cuda_getArchFlags() or "").split() if torch.version.cuda else []
+        findings = toolchain.torch_findings(arch, built_for)
+        if not findings and not torch.cuda.is_available():
+            problem = f"torch, built for CUDA {torch.version.cuda}, cannot use this GPU's driver"
+            findings = [
+                toolchain.Finding(problem, "install a build of torch for the CUDA that nvidia-smi names")
+            ]
+        self.warnings += map(str, findings)
+        if findings:
+            return
+        torch.zeros(1, device="cuda")  # makes the context, which the driver calls need
+        self.arch, uuid = arch, driver.device_uuid()
+        self.monitor = Monitor(uuid)
+        count = torch.cuda.device_count()
+        clock = max(driver.attribute(Attribute.CLOCK_KHZ) * 1e3, (self.monitor.max_clock_mhz or 0) * 1e6)
+        per_clock = _FLOPS_PER_CLOCK.get(arch // 10, _FLOPS_PER_CLOCK_UNKNOWN)
+        flops = count * driver.attribute(Attribute.MULTIPROCESSORS) * per_clock * clock
+        transfers = 2e3 * driver.attribute(Attribute.MEMORY_CLOCK_KHZ)
+        self.gpu = Device(
+            torch.device("cuda", 0),
+            torch.cuda.get_device_name(),
+            uuid,
+            torch.cuda.mem_get_info()[1],
+            flops,
+            flops,
+            count * transfers * driver.attribute(Attribute.MEMORY_BUS_BITS) / 8,
+            count * driver.attribute(Attribute.L2_BYTES),
+        )
+
+    def device_for(self, variant: Variant) -> Device:
+        return self.gpu if self.gpu and variant.device != "cpu" else self.cpu
+
+    @cached_property
+    def fastest(self) -> Device:
+        """Where inputs are drawn and the reference is computed."""
+        return max(map(self.device_for, self.plan.variants.values()), key=lambda device: device.is_gpu)
+
+    @cached_property
+    def _gpu_timer(self) -> EventTimer:
+        cold = self.plan.measure.cache == "cold"
+        if self.plan.measure.timer == "auto":
+            try:
+                return CuptiTimer(cold)
+            except Refused as reason:
+                self.warnings.append(f"CUPTI was refused ({reason}), so events time the GPU")
+        return EventTimer(cold)
+
+    def timer(self, device: Device) -> HostTimer:
+        return self._gpu_timer if device.is_gpu else HostTimer()
+
+    def record(self) -> Record:
+        gpu = None
+        self.timer(self.fastest)
+        compiled = [
+            variant for variant in self.plan.variants.values() if variant.sources or variant.extension
+        ]
+        self.warnings += map(str, toolchain.cxx_findings() if compiled else [])
+        if self.gpu and self.monitor:
+            if any(variant.device == "cuda" for variant in compiled):
+                self.warnings += map(str, toolchain.nvcc_findings(self.arch))
+            gpu = {
+                "name": self.gpu.name,
+                "uuid": self.gpu.identity,
+                "arch": self.arch,
+                "count": torch.cuda.device_count(),
+                "sm_count": driver.attribute(Attribute.MULTIPROCESSORS),
+                "memory_bytes": self.gpu.memory_bytes,
+                "l2_bytes": driver.attribute(Attribute.L2_BYTES),
+                "max_clock_mhz": self.monitor.max_clock_mhz,
+            }
+        versions = {
+            "slurmbench": __version__,
+            "python": platform.python_version(),
+            "torch": str(torch.__version__),
+            "cuda": torch.version.cuda,
+            "cudnn": str(torch.backends.cudnn.version()) if gpu else None,
+            "nvcc": toolchain.version(toolchain.find_nvcc()) if gpu else None,
+            "gcc": toolchain.version(toolchain.find_cxx()),
+            "driver": self.monitor.driver if self.monitor else None,
+        }
+        return {
+            "type": "machine",
+            "host": socket.gethostname(),
+            "versions": versions,
+            "cpu": {"name": cpu_name(), "cores": granted_cores()},
+            "gpu": gpu,
+            "warnings": self.warnings,
+        }
+
+    def ceilings(self, device: Device) -> Record:
+        """The rates that a large copy and large library products reach here."""
+
+        def seconds(work: Callable[[], object]) -> float:
+            samples = self.timer(device).take(work, lambda: None, 4)
+            return statistics.median(sample.seconds for sample in samples[1:])
+
+        def product_rate(dtype: str, size: int) -> float:
+            a, b, out = torch.randn(3, size, size, dtype=getattr(torch, dtype), device=device.torch)
+            return 2 * size**3 / seconds(lambda: torch.mm(a, b, out=out))
+
+        sizes = {"float32": 4096 if device.is_gpu else 1024}
+        if device.is_gpu and self.arch:
+            sizes |= {
+                dtype: 8192 for dtype, first in (("float16", 70), ("bfloat16", 80)) if self.arch >= first
+            }
+        rates = {dtype: product_rate(dtype, size) for dtype, size in sizes.items()}
+        size = min(2**29 if device.is_gpu else 2**26, device.memory_bytes // 32)
+        source, target = torch.ones(2, size // 4, device=device.torch)
+        copy_rate = 2 * source.nbytes / seconds(lambda: target.copy_(source))
+        return {"type": "ceilings", "device": device.name, "bytes_per_s": copy_rate, "flops_per_s": rates}

@@ -1,0 +1,129 @@
+"""Poisoned and guarded memory, and measuring how much a call takes."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from slurmbench._measure import driver
+
+POISON = 0xFF  # all ones is a NaN in every floating type
+GUARD, GUARD_BYTES = 0xA5, 1024
+RESIDENT_NOISE = 2**20  # stacks and the kernel's batched counters move the resident set this much
+_M_PERTURB = -6
+_libc = ctypes.CDLL(None)
+
+
+@dataclass(frozen=True)
+class Spec:
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+def spec(tensor: Tensor) -> Spec:
+    return Spec(tuple(tensor.shape), tensor.dtype)
+
+
+def as_bytes(tensor: Tensor) -> Tensor:
+    return tensor.reshape(-1).view(torch.uint8)
+
+
+class Buffer:
+    """A tensor between two guard bands, which show a write past either end.
+
+    `source` is torch (its cache), or explicit or unified (straight from the CUDA driver).
+    """
+
+    def __init__(
+        self, wanted: Spec, device: torch.device, source: str = "torch", guarded: bool = True
+    ) -> None:
+        self.margin = GUARD_BYTES if guarded else 0
+        size = wanted.nbytes + 2 * self.margin
+        if source == "torch":
+            self.whole = torch.empty(size, dtype=torch.uint8, device=device)
+        else:
+            self.whole = driver.Allocation(size, managed=source == "unified").tensor()
+        self.bytes = self.whole[self.margin : self.margin + wanted.nbytes]
+        self.tensor = self.bytes.view(wanted.dtype).view(wanted.shape)
+        if guarded:
+            for band in self._bands().values():
+                band.fill_(GUARD)
+
+    def _bands(self) -> dict[str, Tensor]:
+        return {"before the start": self.whole[: self.margin], "past the end": self.whole[-self.margin :]}
+
+    def poison(self) -> None:
+        if self.bytes.is_cuda:
+            self.bytes.fill_(POISON)
+        else:  # not through torch, whose threads would still be spinning when the kernel starts
+            ctypes.memset(self.bytes.data_ptr(), POISON, self.bytes.numel())
+
+    def breach(self) -> str | None:
+        bands = self._bands() if self.margin else {}
+        return next((side for side, band in bands.items() if (band != GUARD).any()), None)
+
+
+@contextlib.contextmanager
+def poisoned_allocations(device: torch.device) -> Iterator[None]:
+    """Inside, torch.empty gives NaNs, never the remains of a right answer."""
+    if device.type == "cuda":
+        for segment in torch.cuda.memory_snapshot():
+            address = segment["address"]
+            for block in segment["blocks"]:
+                if block["state"] == "inactive" and segment["device"] == device.index:
+                    driver.fill(address, POISON, block["size"])
+                address += block["size"]
+        yield
+        return
+    # glibc fills each new block with the complement of this value's low byte.
+    _libc.mallopt(_M_PERTURB, 0x100)
+    try:
+        yield
+    finally:
+        _libc.mallopt(_M_PERTURB, 0)
+
+
+def _status(field: str) -> int:
+    found = re.search(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())
+    return int(found[1]) * 1024 if found else 0
+
+
+def in_use(device: torch.device) -> int:
+    return torch.cuda.memory_allocated() if device.type == "cuda" else _status("RssAnon")
+
+
+class Watch:
+    """The most memory in use from now on, above the present level.
+
+    On a GPU that is what torch handed out. On the CPU it is the growth of the resident set, which
+    sees every allocator but is good only to about a megabyte.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        self.on_gpu, self.works = device.type == "cuda", True
+        if self.on_gpu:
+            torch.cuda.reset_peak_memory_stats()
+            self.start = torch.cuda.memory_allocated()
+            return
+        _libc.malloc_trim(0)  # or the call would reuse freed pages that are still resident
+        try:
+            Path("/proc/self/clear_refs").write_text("5")
+        except OSError:  # some containers refuse it
+            self.works = False
+        self.start = _status("VmRSS")
+
+    def peak(self) -> int | None:
+        highest = torch.cuda.max_memory_allocated() if self.on_gpu else _status("VmHWM")
+        return max(0, highest - self.start) if self.works else None

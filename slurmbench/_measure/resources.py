@@ -1,0 +1,105 @@
+"""What the trace and the compiler say of a case's launches. None of it needs counters."""
+
+from __future__ import annotations
+
+import collections
+import statistics
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from slurmbench._measure import driver
+from slurmbench._measure.cupti import KERNEL, Activity
+from slurmbench._measure.driver import Attribute
+from slurmbench._model.columns import RESOURCES
+from slurmbench._model.protocol import Record
+
+WARP, REGISTER_UNIT, SCHEDULERS = 32, 256, 4
+_UNITS = RESOURCES | {"duration": "s", "time_share": "share"}
+
+Compiled = dict[str, dict[str, int]]
+
+
+@dataclass(frozen=True)
+class Multiprocessor:
+    threads: int
+    registers: int
+    shared_bytes: int
+    blocks: int
+    reserved_shared_bytes: int  # for each block
+
+    @classmethod
+    def current(cls) -> Multiprocessor:
+        limits = Attribute.THREADS_PER_SM, Attribute.REGISTERS_PER_SM, Attribute.SHARED_BYTES_PER_SM
+        return cls(
+            *map(driver.attribute, (*limits, Attribute.BLOCKS_PER_SM, Attribute.RESERVED_SHARED_BYTES))
+        )
+
+    def occupancy(self, threads: int, registers: int, shared_bytes: int) -> float:
+        """The share of the warp slots that blocks of this size can fill."""
+        warps, slots = _units(threads, WARP), self.threads // WARP
+        per_warp = max(1, _units(registers * WARP, REGISTER_UNIT)) * REGISTER_UNIT
+        by_registers = self.registers // SCHEDULERS // per_warp * SCHEDULERS // warps
+        unit = 128 if self.reserved_shared_bytes else 256  # both changed with sm_80
+        shared = max(1, _units(shared_bytes + self.reserved_shared_bytes, unit)) * unit
+        return min(self.blocks, slots // warps, by_registers, self.shared_bytes // shared) * warps / slots
+
+
+def _units(amount: int, unit: int) -> int:
+    return -(-amount // unit)
+
+
+def _rows(source: str, launch: int, kernel: str, figures: dict[str, float]) -> list[Record]:
+    common = {"source": source, "launch": launch, "kernel": kernel, "native": None}
+    return [
+        common | {"metric": name, "value": value, "unit": _UNITS[name]} for name, value in figures.items()
+    ]
+
+
+def _combined(kernels: list[dict[str, float]]) -> Record:
+    """The largest of each resource; occupancy is weighted by time."""
+    columns: Record = {}
+    for name in RESOURCES:
+        if kernels and all(name in each for each in kernels):
+            columns[name] = max(each[name] for each in kernels)
+    if total := sum(each.get("duration", 0) for each in kernels):
+        columns["theoretical_occupancy"] = (
+            sum(each["theoretical_occupancy"] * each["duration"] for each in kernels) / total
+        )
+    return columns
+
+
+def from_trace(
+    traces: Sequence[list[Activity]], compiled: Compiled, readable: Callable[[str], str]
+) -> Record:
+    """Each launch's median duration, over the samples that launched the commonest sequence."""
+    alike = collections.defaultdict(list)
+    for trace in traces:
+        alike[tuple(each.name for each in trace)].append(trace)
+    launches = list(zip(*max(alike.values(), key=len), strict=True))
+    durations = [statistics.median(each.end - each.start for each in launch) / 1e9 for launch in launches]
+    limits, total = Multiprocessor.current(), sum(durations)
+    rows, kernels = [], []
+    for index, ((first, *_), duration) in enumerate(zip(launches, durations, strict=True)):
+        figures = {"duration": duration, "time_share": duration / total if total else 0}
+        if first.kind == KERNEL:
+            built = compiled.get(first.name, {})
+            figures |= {
+                "registers": first.registers,
+                "shared_memory_bytes": first.shared_bytes,
+                "local_memory_bytes": max(first.local_bytes, built.get("local_memory_bytes", 0)),
+                "theoretical_occupancy": limits.occupancy(first.threads, first.registers, first.shared_bytes),
+            }
+            if built or not first.local_bytes:  # spills go to local memory, so without it there are none
+                figures["spill_bytes"] = built.get("spill_bytes", 0)
+            kernels.append(figures)
+        rows += _rows("trace", index, readable(first.name), figures)
+    return _combined(kernels) | {"launch_count": len(kernels), "metrics": rows}
+
+
+def from_compiler(compiled: Compiled) -> Record:
+    """With no trace it is unknown which kernels ran, so these are all that the library holds."""
+    kernels: list[dict[str, float]] = [dict(figures) for figures in compiled.values()]
+    rows = [
+        row for index, name in enumerate(compiled) for row in _rows("compiler", index, name, kernels[index])
+    ]
+    return _combined(kernels) | {"metrics": rows}

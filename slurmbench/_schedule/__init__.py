@@ -1,0 +1,1 @@
+"""Which case comes next, in which shard, and when it has enough samples."""

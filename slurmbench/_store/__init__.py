@@ -1,0 +1,1 @@
+"""What a run keeps on disk: its folders, its journals and its frozen sources."""

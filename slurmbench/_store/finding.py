@@ -1,0 +1,68 @@
+"""Finding a run from what the user typed: its full name, its bare name, or one of its folders."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from slurmbench._model.errors import InputError, suggest
+from slurmbench._store.run import MANIFEST, METRICS, PLAN, RESULTS, Run
+
+_RUN_NAME = re.compile(r"(?P<name>.+)-(?P<stamp>\d{8}-\d{6})(?:\.(?P<serial>\d+))?")
+
+
+def find_folder(wanted: str | Path | None, *, with_jobs: bool = False) -> Path:
+    """A folder under jobs/ or results/, or a results folder that was copied elsewhere. None is the last run.
+
+    By name, both places count: the newest run may not be collected yet, and an old one may have no jobs.
+    """
+    if wanted is not None:
+        path = Path(wanted).expanduser().absolute()
+        if path.is_file() and path.name in (RESULTS, METRICS, MANIFEST):
+            path = path.parent
+        if any((path / name).is_file() for name in (RESULTS, MANIFEST, PLAN)):
+            return path.resolve() if ".." in path.parts else path
+    here = Path.cwd()
+    marks = [*here.glob(f"jobs/*/{PLAN}"), *(() if with_jobs else here.glob(f"results/*/{MANIFEST}"))]
+    folders = [mark.parent for mark in marks]
+    if found := _newest(folders, None if wanted is None else str(wanted)):
+        return found
+    if wanted is not None and path.exists() and not with_jobs:
+        raise InputError(
+            f"{wanted} is not a results folder", f"Such a folder holds {RESULTS} and {MANIFEST}."
+        )
+    what = "no run" if wanted is None else f"no run '{wanted}'"
+    if not folders:
+        raise InputError(f"{what} under {here}", "Start one with: slurmbench submit CONFIG")
+    names = sorted({folder.name for folder in folders})
+    tip = f"Name one of: {', '.join(names)}." if wanted is None else suggest(Path(wanted).name, names)
+    raise InputError(f"{what} under {here}", tip)
+
+
+def run_of(folder: Path) -> Run | None:
+    """The run whose jobs or results are in `folder`, if its jobs are still there."""
+    run = Run(folder.parent.parent / "jobs" / folder.name)
+    return run if (run.folder / PLAN).is_file() and folder in (run.folder, run.results) else None
+
+
+def find_run(wanted: str | Path | None = None) -> Run:
+    folder = find_folder(wanted, with_jobs=True)
+    run = run_of(folder) or run_of(folder.resolve())
+    if run is None:
+        raise InputError(
+            f"{wanted} has results, but its jobs are not in {folder.parent.parent / 'jobs' / folder.name}",
+            "report and compare need only the results.",
+        )
+    return run
+
+
+def _newest(folders: list[Path], wanted: str | None) -> Path | None:
+    """The folder called `wanted`, else the newest run of that bare name; with None, the newest run."""
+    runs = []
+    for folder in folders:
+        if folder.name == wanted:
+            return folder
+        match = _RUN_NAME.fullmatch(folder.name)
+        if match and wanted in (None, match["name"]):
+            runs.append((match["stamp"], int(match["serial"] or 0), folder))
+    return max(runs)[2] if runs else None

@@ -1,0 +1,169 @@
+"""What a shard's journals say: its attempts, and the one result that counts for each case.
+
+journals/shard-N.*.jsonl belongs to one attempt. It opens with an `attempt` record. A `begin` record
+names the cases about to be measured, and a `stop` record says why the attempt ended, if it could tell.
+"""
+
+from __future__ import annotations
+
+import uuid
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from slurmbench._model.plan import Case
+from slurmbench._model.status import FAILURES
+from slurmbench._store.journal import Reader, Record
+from slurmbench._store.run import Run
+
+MAX_STRIKES = 2  # once can be bad luck, such as a node that failed
+
+# Why an attempt stopped.
+DONE = "done"
+ERROR = "error"
+TIME_LIMIT = "time_limit"
+SIGNAL = "signal"  # cancelled, preempted or requeued
+SUPERSEDED = "superseded"
+DISK_FULL = "disk_full"
+
+
+@dataclass(eq=False)
+class Attempt:
+    job_id: str
+    launch: int
+    restart: int
+    retry_failed: bool
+    host: str
+    started: float
+    machine: Record | None = None
+    ceilings: list[Record] = field(default_factory=list)
+    batch: list[str] = field(default_factory=list)  # the cases of the last `begin`
+    open_cases: set[str] = field(default_factory=set)  # those of them without a result
+    finish_times: list[float] = field(default_factory=list)
+    stop: str | None = None
+    stop_detail: str = ""
+
+    @property
+    def order(self) -> tuple[int, int, float]:
+        return self.launch, self.restart, self.started  # clocks differ between nodes, so time is last
+
+    @property
+    def interrupted(self) -> bool:
+        """Ended by something for which its cases cannot be blamed."""
+        return self.stop not in (None, TIME_LIMIT)
+
+
+class Entry(NamedTuple):
+    """A result or profile record, less its bulk."""
+
+    attempt: Attempt
+    at: float
+    status: str
+    device: str | None
+    row: int  # what `keep` returned for the record
+
+
+def new_journal(run: Run, shard: int, job_id: str) -> Path:
+    return run.journals / f"shard-{shard}.{job_id}.{uuid.uuid4().hex[:8]}.jsonl"
+
+
+def full_marker(journal: Path) -> Path:
+    """An empty file that stands for a `stop` record when the disk has no room for one."""
+    return journal.with_suffix(".full")
+
+
+def list_files(run: Run) -> defaultdict[int, set[Path]]:
+    """By shard."""
+    files = defaultdict(set)
+    for path in run.journals.glob("shard-[0-9]*.*"):
+        files[int(path.name.removeprefix("shard-").partition(".")[0])].add(path)
+    return files
+
+
+class History:
+    def __init__(self, run: Run, shard: int, keep: Callable[[Record], int] = lambda record: 0) -> None:
+        """`keep` is shown every result and profile record, for a caller that wants their contents."""
+        self.run, self.shard = run, shard
+        self.results: dict[str, Entry] = {}
+        self.profiles: dict[str, Entry] = {}
+        self.out_of_room: set[str] = set()  # jobs; some could not even open an attempt
+        self._keep = keep
+        self._readers: dict[Path, Reader] = {}
+        self._attempts: dict[Path, Attempt] = {}
+
+    @cached_property
+    def cases(self) -> list[Case]:
+        return self.run.cases(self.shard)
+
+    @property
+    def attempts(self) -> list[Attempt]:
+        return sorted(self._attempts.values(), key=lambda attempt: attempt.order)
+
+    def refresh(self, files: Collection[Path] | None = None) -> None:
+        """Reads what has been written since the last call. `files` is the shard's part of `list_files`."""
+        files = list_files(self.run)[self.shard] if files is None else files
+        self.out_of_room = {path.name.split(".")[1] for path in files if path.suffix == ".full"}
+        for path in sorted(path for path in files if path.suffix == ".jsonl"):
+            for record in self._readers.setdefault(path, Reader(path)).new_records():
+                if record["type"] == "attempt":
+                    keys = ("job_id", "launch", "restart", "retry_failed", "host", "at")
+                    self._attempts[path] = Attempt(*(record[key] for key in keys))
+                elif path in self._attempts:
+                    self._take(self._attempts[path], record)
+            if path in self._attempts and full_marker(path) in files:
+                self._attempts[path].stop = DISK_FULL
+
+    def _take(self, attempt: Attempt, record: Record) -> None:
+        kind = record["type"]
+        if kind == "result":
+            attempt.open_cases.discard(record["case_id"])
+            attempt.finish_times.append(record["at"])
+            self._offer(self.results, attempt, record)
+        elif kind == "profile":
+            self._offer(self.profiles, attempt, record)
+        elif kind == "begin":
+            attempt.batch, attempt.open_cases = record["cases"], set(record["cases"])
+        elif kind == "machine":
+            attempt.machine = record
+        elif kind == "ceilings":
+            attempt.ceilings.append(record)
+        elif kind == "stop":
+            attempt.stop, attempt.stop_detail = record["reason"], record["detail"]
+
+    def _offer(self, entries: dict[str, Entry], attempt: Attempt, record: Record) -> None:
+        new = Entry(attempt, record["at"], record.get("status", ""), record.get("device"), self._keep(record))
+        old = entries.get(record["case_id"])
+        if old is None or _rank(new) < _rank(old):
+            entries[record["case_id"]] = new
+
+    def strikes(self, *, last_is_over: bool) -> dict[str, list[Attempt]]:
+        """For each case without a result since, the attempts that ended while it was running alone."""
+        attempts = self.attempts
+        since = max((attempt.launch for attempt in attempts if attempt.retry_failed), default=0)
+        strikes = defaultdict(list)
+        for attempt in attempts:
+            over = last_is_over or attempt.stop or attempt is not attempts[-1]
+            if over and attempt.launch >= since and len(attempt.batch) == 1 and not attempt.interrupted:
+                for case_id in attempt.open_cases:
+                    if self.lacks_result(case_id, retry_before=since):
+                        strikes[case_id].append(attempt)
+        return strikes
+
+    def job_killers(self, *, last_is_over: bool) -> dict[str, Attempt]:
+        """The cases that are given up on, each with the last attempt that it ended."""
+        strikes = self.strikes(last_is_over=last_is_over)
+        return {case_id: ended[-1] for case_id, ended in strikes.items() if len(ended) >= MAX_STRIKES}
+
+    def lacks_result(self, case_id: str, *, retry_before: int = 0) -> bool:
+        """A failure from a launch before `retry_before` does not count as a result."""
+        entry = self.results.get(case_id)
+        return entry is None or (entry.status in FAILURES and entry.attempt.launch < retry_before)
+
+
+def _rank(entry: Entry) -> tuple[bool, int, float]:
+    """The first measurement stands, so that a number never changes. A failure yields to any retry."""
+    failed = entry.status in FAILURES
+    return failed, -entry.attempt.launch if failed else 0, entry.at

@@ -1,0 +1,84 @@
+"""A run's folders."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from slurmbench._model.columns import FORMAT_VERSION
+from slurmbench._model.errors import InputError
+from slurmbench._model.plan import Case, Plan
+
+RESULTS, METRICS, MANIFEST, PLAN = "results.parquet", "metrics.parquet", "manifest.json", "plan.json"
+
+
+@dataclass(frozen=True)
+class Run:
+    """jobs/<name>/: plan.json, shards/, sources/, journals/ and logs/."""
+
+    folder: Path
+
+    @property
+    def name(self) -> str:
+        return self.folder.name
+
+    @property
+    def results(self) -> Path:
+        return self.folder.parent.parent / "results" / self.name
+
+    @property
+    def sources(self) -> Path:
+        return self.folder / "sources"
+
+    @property
+    def journals(self) -> Path:
+        return self.folder / "journals"
+
+    @property
+    def logs(self) -> Path:
+        return self.folder / "logs"
+
+    @cached_property
+    def plan(self) -> Plan:
+        path = self.folder / PLAN
+        with _intact(path):
+            stored = json.loads(path.read_bytes())
+            check_format(stored["format"], self.folder)
+            return Plan.model_validate(stored)
+
+    def relative(self, text: str) -> str:
+        """With its paths relative to the folder that holds jobs/ and results/, as results are passed on."""
+        return self._workdir.sub("", text)
+
+    @cached_property
+    def _workdir(self) -> re.Pattern[str]:
+        return re.compile(rf"(?<![^\s'\"(=]){re.escape(str(self.folder.absolute().parents[1]))}/")
+
+    def shard_file(self, shard: int) -> Path:
+        return self.folder / "shards" / f"{shard}.json"
+
+    def cases(self, shard: int) -> list[Case]:
+        """A shard's cases; those of one point are next to each other."""
+        with _intact(self.shard_file(shard)):
+            return [Case(**case) for case in json.loads(self.shard_file(shard).read_bytes())]
+
+
+@contextlib.contextmanager
+def _intact(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        raise InputError(f"{path} is missing or damaged", "Copy it again, or submit a new run.") from None
+
+
+def check_format(version: int, folder: Path) -> None:
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{folder} has format {version}, and this slurmbench reads up to {FORMAT_VERSION}",
+            "Upgrade slurmbench.",
+        )

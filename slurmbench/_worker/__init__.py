@@ -1,1 +1,0 @@
-"""What runs in a job: a supervisor, and the child that builds, checks and times the cases."""

@@ -1,1 +1,0 @@
-"""A variant made ready to call, one module for each kind."""
