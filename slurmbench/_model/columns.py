@@ -39,6 +39,19 @@ MEASURED = {
     "profiler": "string",
     "profile_detail": "string",  # why counters are missing
 }
+# These came after the first release, so a workload may have an axis of the same name. The axis then
+# keeps the name, and the run goes without that column.
+LATER = {
+    "fingerprint": "string",
+    "revision": "string",
+    "trial": "float64",  # its place, from 1, among the settings that a search tried at its point
+    "prepare_ms": "float64",
+    "autotuned": "string",  # JSON: the config that each @triton.autotune kernel chose
+    "sustained_ms": "float64",
+    "energy_j": "float64",
+    "power_w": "float64",
+    "sustained_detail": "string",  # why one of those three is missing
+}
 
 # Portable metrics and their units; each is a float64 column. A share runs from 0 to 1.
 RESOURCES = {  # known without counters
@@ -74,7 +87,7 @@ METRICS = RESOURCES | COUNTERS
 # nvprof and ncu only roughly agree on these.
 APPROXIMATE = ("tensor_utilization", "shared_load_throughput", "shared_store_throughput")
 
-RESULT_COLUMNS = IDENTITY | MEASURED | dict.fromkeys(METRICS, "float64")
+RESULT_COLUMNS = IDENTITY | MEASURED | LATER | dict.fromkeys(METRICS, "float64")
 
 # metrics.parquet. `source` is trace (the timing pass), compiler, ncu or nvprof; `launch` counts within it.
 METRIC_COLUMNS = {

@@ -47,6 +47,8 @@ class Flag(Word):
     SAME_INPUTS = "same_inputs"
     UNSANITIZED = "unsanitized"
     PREPARED = "prepared"
+    SCREENED = "screened"
+    TIED = "tied"
 
 
 FLAGS = {
@@ -63,6 +65,8 @@ FLAGS = {
     Flag.SAME_INPUTS: "no second set of input values could be had, so a remembered answer would pass",
     Flag.UNSANITIZED: "measure.sanitize is on, but compute-sanitizer could not check it",
     Flag.PREPARED: "an untimed step saw some of the inputs first; prepare_ms is its cost",
+    Flag.SCREENED: "a search timed it briefly, and it was not among the leaders that were timed again",
+    Flag.TIED: "the samples cannot tell it from another leading setting of its variant",
 }
 
 
