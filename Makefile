@@ -20,9 +20,10 @@ lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 schema: $(VENV)/installed
-	$(BIN)/python -m slurmbench._config.json_schema configs/slurmbench.schema.json
+	$(BIN)/python -m slurmbench._cli.json_schema configs/slurmbench.schema.json
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV) || { rm -f $@; exit 1; }

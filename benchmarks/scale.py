@@ -24,7 +24,7 @@ import pyarrow.parquet as pq
 import submitit
 
 from slurmbench._model.columns import RESOURCES
-from slurmbench._store import history, journal, launches
+from slurmbench._store import history, launches
 from slurmbench._store.finding import find_run
 from slurmbench._store.run import Run
 
@@ -88,6 +88,11 @@ def submit(cases: int) -> str:
     return f"submit of {cases:,} cases: {median_cost('submit', sweep(cases, options={'hold': True}))}"
 
 
+def plan(cases: int) -> str:
+    cost = median_cost("submit", sweep(cases, max_jobs=cases), "--dry-run")
+    return f"planning of {cases:,} cases with max_jobs: {cases}: {cost}"
+
+
 def collect(cases: int, bulk: tuple[int, int] = TYPICAL) -> str:
     command("submit", sweep(cases, options={"hold": True}))
     run = find_run()
@@ -101,7 +106,7 @@ def collect(cases: int, bulk: tuple[int, int] = TYPICAL) -> str:
 def write_journals(run: Run, samples: int, kernels: int) -> None:
     """As the run's jobs would on a GPU, with random figures."""
     draw = random.Random(0).random
-    machine = {"type": "machine", "host": "node", "gpu": {"name": "GPU"}, "warnings": []}
+    machine = {"type": "machine", "host": "node", "cpu": {"name": "CPU"}, "gpu": {"name": "GPU"}}
     figures = ("time_ms", "time_low_ms", "time_high_ms", "wall_ms", "rel_error", "approx_error", "tolerance")
     figures_too = ("tflops", "flop_count", "byte_count", "peak_memory_bytes", "sm_clock_mhz", *RESOURCES)
     units = RESOURCES | {"duration": "s", "time_share": "share"}
@@ -128,8 +133,9 @@ def write_journals(run: Run, samples: int, kernels: int) -> None:
                     | {"metrics": [row | {"value": draw()} for row in rows]}
                     for case_id in ids
                 ]
-            records.append({"type": "stop", "reason": history.DONE, "detail": ""})
-            journal.append(history.new_journal(run, shard, job.job_id), *records)
+            records.append({"type": "stop", "reason": "done", "detail": ""})
+            lines = "".join(json.dumps(record) + "\n" for record in records)
+            history.new_journal(run, shard, job.job_id).write_text(lines)
 
 
 def one_case() -> float:
@@ -176,6 +182,7 @@ def private_cluster() -> Iterator[Path]:
 def main() -> None:
     parts: dict[str, tuple[Callable[[int], str], int]] = {
         "submit": (submit, SUBMITTED),
+        "plan": (plan, COLLECTED),
         "collect": (collect, COLLECTED),
         "collect-heavy": (lambda cases: collect(cases, HEAVY), COLLECTED),
         "measure": (measure, MEASURED),

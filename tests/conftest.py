@@ -1,7 +1,7 @@
 import os
 
 import pytest
-from harness import has_gpu
+from harness import NOT_SHIPPED, has_gpu
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -25,9 +25,10 @@ def pytest_runtest_setup(item):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
-    """With SLURMBENCH_TEST_STRICT set, as in CI, only GPU tests may skip."""
+    """With SLURMBENCH_TEST_STRICT set, as in CI, only tests that need a GPU or unshipped files may skip."""
     report = yield
-    if report.skipped and os.environ.get("SLURMBENCH_TEST_STRICT") and not item.get_closest_marker("gpu"):
+    excused = item.get_closest_marker("gpu") or NOT_SHIPPED in str(report.longrepr)
+    if report.skipped and os.environ.get("SLURMBENCH_TEST_STRICT") and not excused:
         report.outcome = "failed"
         report.longrepr = f"skipped where everything should be installed: {report.longrepr}"
     return report

@@ -12,9 +12,15 @@ import yaml
 from slurmbench._config.sweep import load_sweep
 from slurmbench._host.gpu import visible_arch
 from slurmbench._job.supervisor import Supervisor
+from slurmbench._kinds import KINDS, opened
+from slurmbench._launch.submit import contents_of
+from slurmbench._model.records import Result
 from slurmbench._store.freeze import freeze
 
 ROOT = Path(__file__).resolve().parent.parent
+# Published files that the project may not copy. A test that reads them skips where the folder is absent.
+SHARED = ROOT.parent / "shared"
+NOT_SHIPPED = "needs files that are not shipped"
 
 
 @functools.cache
@@ -31,23 +37,33 @@ def write(folder, name, content):
     return path
 
 
+def read_sweep(path, **options):
+    return load_sweep(path, KINDS, **options)
+
+
+def supervisor_of(run, **options):
+    return Supervisor(opened(run.plan, run.sources), run.sources, **options)
+
+
 def frozen(folder, config, *settings):
     """A run of one shard under `folder`, not yet started. `config` is a path, YAML text or a dict."""
     path = config if isinstance(config, Path) else write(folder, "config.yaml", config)
-    sweep = load_sweep(path, settings=settings)
+    sweep = read_sweep(path, settings=settings)
     plan = sweep.plan.model_copy(update={"shard_sizes": [len(sweep.cases)]})
-    return freeze(plan, [sweep.cases], Path(folder, "jobs"))
+    return freeze(plan, [sweep.cases], contents_of(plan), Path(folder, "jobs"))
 
 
 def measure_run(run):
     """The worker's result records, in the cases' order, each with its case's fields and axes."""
     cases, results = run.cases(0), {}
-    with Supervisor(run) as supervisor:
+    with supervisor_of(run) as supervisor:
+        supervisor.supply.expect(cases)
         for _, point in itertools.groupby(cases, lambda case: case.point):
+            records = supervisor.measure(list(point))
             results |= {
-                row["case_id"]: row for row in supervisor.measure(list(point)) if row["type"] == "result"
+                row.case_id: row.model_dump(mode="json") for row in records if isinstance(row, Result)
             }
-    return [case.point | vars(case) | {"detail": None} | results[case.case_id] for case in cases]
+    return [case.point | vars(case) | results[case.case_id] for case in cases]
 
 
 def measure(folder, config, *settings):

@@ -6,15 +6,16 @@ import shutil
 
 import pytest
 import typer
-from harness import ROOT, write
+from harness import ROOT, read_sweep, write
 
 import slurmbench
 from slurmbench._cli import jobs, project, reports, sweeps  # noqa: F401  (each adds its commands)
 from slurmbench._cli.app import app
 from slurmbench._config.document import Document, parse
-from slurmbench._config.schema import Config, Measure, Profile, Variant
-from slurmbench._config.sweep import load_sweep
+from slurmbench._config.schema import Config, config_model
 from slurmbench._config.validation import validate
+from slurmbench._kinds import KINDS
+from slurmbench._model.settings import Measure, Profile
 from slurmbench._model.slurm import Slurm
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -63,17 +64,18 @@ def test_yaml_and_quoted_files(page, tmp_path):
             assert quoted[2] == text(ROOT / quoted[1])
     for block in (block for block in blocks(page, "yaml") if not QUOTED_FILE.match(block)):
         tree = parse(block, page.name)
-        if "grid" in tree:
-            assert load_sweep(write(tmp_path, "config.yaml", block)).cases
+        if "grid" in tree and "workload" not in tree and "launch:" not in block:
+            assert read_sweep(write(tmp_path, "config.yaml", block)).cases
         else:
             rest = parse("{grid: {}, variants: {any: {}}}", page.name)
-            validate(Config, Document(rest | tree, page.name))
+            validate(config_model(KINDS), Document(rest | tree, page.name))
 
 
-@pytest.mark.parametrize("section", [Config, Variant, Measure, Profile, Slurm])
+@pytest.mark.parametrize("section", [Config, *KINDS, Measure, Profile, Slurm])
 def test_every_key_is_in_the_manual(section):
     manual = "".join(map(text, PAGES))
-    assert [key for key in section.model_fields if not re.search(rf"`(\w+\.)?{key}[`:]", manual)] == []
+    keys = [key for key, field in section.model_fields.items() if field.description != "Set by slurmbench."]
+    assert [key for key in keys if not re.search(rf"`(\w+\.)?{key}[`:]", manual)] == []
 
 
 def test_the_readmes_variants_fit_the_starter(tmp_path):
@@ -85,7 +87,7 @@ def test_the_readmes_variants_fit_the_starter(tmp_path):
         shutil.copy(ROOT / file, tmp_path)
     shutil.copytree(ROOT / "examples/command", tmp_path / "program")
     (block,) = blocks(ROOT / "README.md", "yaml")
-    sweep = load_sweep(write(tmp_path, "config.yaml", "grid: {seq_len: 8, head_dim: 8}\n" + block))
+    sweep = read_sweep(write(tmp_path, "config.yaml", "grid: {seq_len: 8, head_dim: 8}\n" + block))
     assert [case.variant for case in sweep.cases] == ["ext", "triton", "triton", "program"]
 
 

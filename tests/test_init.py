@@ -7,10 +7,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import cli, measure, write
+from harness import cli, measure, read_sweep, write
 
 from slurmbench._cli.starter import Partition, pick_partition, starter_files, write_new
-from slurmbench._config.sweep import load_sweep
 from slurmbench._host.paths import CONFIGS
 
 FILES = ["benchmark.yaml", "my_attention.cu", "my_attention.py", "slurmbench.schema.json"]
@@ -49,7 +48,7 @@ def test_the_cuda_starter_builds_for_v100(tmp_path, monkeypatch):
         pytest.skip("$CUDA12_HOME does not name a CUDA 12 toolkit")
     monkeypatch.setenv("CUDA_HOME", os.environ["CUDA12_HOME"])
     config = write_starter(tmp_path, Partition("gpu", "gpu:V100:1"))
-    assert load_sweep(config).plan.variants["mine_cuda"].device == "cuda"
+    assert read_sweep(config).plan.variants["mine_cuda"].device == "cuda"
     done = cli(tmp_path, "build", config, "--arch", "70")
     assert done.returncode == 0, done.stdout + done.stderr
 
@@ -81,7 +80,7 @@ def test_the_shipped_configs_work_where_they_are_copied(tmp_path):
         sorted(path.relative_to(tmp_path / "configs") for path in tmp_path.glob("configs/**/*.yaml"))
         == shipped
     )
-    assert load_sweep(tmp_path / "configs/sweep.yaml").cases == load_sweep(CONFIGS / "sweep.yaml").cases
+    assert read_sweep(tmp_path / "configs/sweep.yaml").cases == read_sweep(CONFIGS / "sweep.yaml").cases
 
 
 @pytest.mark.parametrize(
@@ -100,7 +99,7 @@ def test_the_partition_and_gpu_come_from_sinfo(sinfo, name, gres):
 
 @pytest.mark.parametrize("name", ["gpu", "null", "12.10", "a:b#c", "*x"])
 def test_any_partition_name_arrives_whole(tmp_path, name):
-    slurm = load_sweep(write_starter(tmp_path, Partition(name, "gpu:V100:1"))).plan.slurm
+    slurm = read_sweep(write_starter(tmp_path, Partition(name, "gpu:V100:1"))).plan.slurm
     assert (slurm.partition, slurm.gres) == (name, "gpu:V100:1")
 
 

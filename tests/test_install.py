@@ -6,13 +6,14 @@ import site
 import subprocess
 import sys
 import venv
+from pathlib import Path
 
+import ninja
 import pandas as pd
 import pytest
 from harness import ROOT
 
 from slurmbench import __version__
-from slurmbench._build.cache import ninja_program
 
 pytestmark = pytest.mark.slow
 
@@ -55,7 +56,7 @@ def new_environment(folder):
     venv.create(folder, symlinks=True)
     (packages,) = folder.glob("lib/python*/site-packages")
     (packages / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
-    (folder / "bin/ninja").symlink_to(ninja_program())
+    (folder / "bin/ninja").symlink_to(Path(ninja.BIN_DIR, "ninja"))
     return packages
 
 

@@ -6,7 +6,7 @@ import pytest
 import yaml
 from jsonschema import Draft202012Validator
 
-from slurmbench._config.json_schema import FILE_NAME, render
+from slurmbench._cli.json_schema import FILE_NAME, render
 from slurmbench._host.paths import CONFIGS
 
 SHIPPED = (CONFIGS / FILE_NAME).read_text(encoding="utf-8")

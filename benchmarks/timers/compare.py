@@ -16,18 +16,23 @@ from pathlib import Path
 
 import torch
 
-from slurmbench._build.native import LIBRARY, build_native
+from slurmbench._build.cache import cached
+from slurmbench._build.native import LIBRARY
 from slurmbench._config.sweep import Sweep, load_sweep
 from slurmbench._job.supervisor import Supervisor
+from slurmbench._kinds import KINDS, typed
+from slurmbench._kinds.base import Target
 from slurmbench._model.plan import Case
-from slurmbench._store.freeze import freeze
+from slurmbench._model.records import Result
 
 Measured = tuple[float, float]  # microseconds read, seconds spent
 
 
 def launcher(sweep: Sweep, case: Case) -> Callable[[int], None]:
     major, minor = torch.cuda.get_device_capability()
-    folder, _ = build_native(sweep.plan.variants[case.variant], case.params, 10 * major + minor)
+    recipe = typed(sweep.plan.variant_of(case)).recipe(Target(sweep.plan, case, 10 * major + minor))
+    assert recipe
+    folder = cached(recipe).folder
     launch = ctypes.CDLL(str(folder / LIBRARY)).launch
     launch.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_double, ctypes.c_void_p, ctypes.c_int]
     data = torch.zeros(2, device="cuda")
@@ -37,15 +42,16 @@ def launcher(sweep: Sweep, case: Case) -> Callable[[int], None]:
     )
 
 
-def ours(sweep: Sweep, scratch: Path) -> list[Measured]:
+def ours(sweep: Sweep) -> list[Measured]:
     """The cost covers a case's checks as well as its samples."""
     found = []
-    with Supervisor(freeze(sweep.plan, [sweep.cases], scratch / "jobs")) as supervisor:
+    with Supervisor(sweep.plan, Path(__file__).parent) as supervisor:
         list(supervisor.measure(sweep.cases[:2]))  # builds, and loads torch's kernels
         for case in sweep.cases:
             start = time.perf_counter()
             (row,) = supervisor.measure([case])
-            found.append((row["time_ms"] * 1e3, time.perf_counter() - start))
+            assert isinstance(row, Result) and row.time_ms, row
+            found.append((row.time_ms * 1e3, time.perf_counter() - start))
     return found
 
 
@@ -86,14 +92,14 @@ def do_bench(sweep: Sweep) -> list[Measured]:
 
 def main() -> None:
     one_side_stream = "where=mode == 'plain' or microseconds == 1000"
-    sweep = load_sweep(Path(__file__).with_name("spin.yaml"), settings=[one_side_stream])
+    sweep = load_sweep(Path(__file__).with_name("spin.yaml"), KINDS, settings=[one_side_stream])
     if len(sys.argv) > 1:
         run_nvbench(sweep, sys.argv[1])
         return
     columns: dict[str, list[Measured]] = {}
     with tempfile.TemporaryDirectory() as scratch:
         tools: dict[str, Callable[[], list[Measured]]] = {
-            "slurmbench": lambda: ours(sweep, Path(scratch)),
+            "slurmbench": lambda: ours(sweep),
             "nvbench": lambda: nvbench(Path(scratch)),
             "do_bench": lambda: do_bench(sweep),
         }

@@ -15,9 +15,9 @@ void attend_row(const float* q, const float* k, const float* v, float* out, int 
         float score = 0;
         for (int i = 0; i < d; ++i) score += q[i] * k[j * d + i];
         score /= sqrtf(d);
-        float new_top = fmaxf(top, score), shrink = expf(top - new_top), weight = expf(score - new_top);
-        for (int i = 0; i < d; ++i) out[i] = out[i] * shrink + weight * v[j * d + i];
-        sum = sum * shrink + weight;
+        float new_top = fmaxf(top, score), shrink = expf(top - new_top), prob = expf(score - new_top);
+        for (int i = 0; i < d; ++i) out[i] = out[i] * shrink + prob * v[j * d + i];
+        sum = sum * shrink + prob;
         top = new_top;
     }
     for (int i = 0; i < d; ++i) out[i] /= sum;

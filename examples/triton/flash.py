@@ -18,9 +18,9 @@ def attend(q, k, v, out, n, scale, D: tl.constexpr, ROWS: tl.constexpr, KEYS: tl
         scores = tl.dot(queries, tl.trans(tl.load(k + tile, inside, 0.0))) * scale
         scores = tl.where(keys[None, :] < n, scores, -float("inf"))
         new_top = tl.maximum(top, tl.max(scores, 1))
-        weights, shrink = tl.exp(scores - new_top[:, None]), tl.exp(top - new_top)
-        total = total * shrink + tl.sum(weights, 1)
-        result = result * shrink[:, None] + tl.dot(weights.to(queries.dtype), tl.load(v + tile, inside, 0.0))
+        probs, shrink = tl.exp(scores - new_top[:, None]), tl.exp(top - new_top)
+        total = total * shrink + tl.sum(probs, 1)
+        result = result * shrink[:, None] + tl.dot(probs.to(queries.dtype), tl.load(v + tile, inside, 0.0))
         top = new_top
     tl.store(out + head + rows * D + columns, result / total[:, None], rows < n)
 

@@ -24,6 +24,13 @@ struct Mask {
     }
 };
 
+// The ladder's kernels index Q, K and V alike.
+inline int require_same_shapes(const sb_call* call) {
+    const int64_t *q = call->inputs[0].shape, *k = call->inputs[1].shape;
+    if (q[1] != k[1]) return sb_unsupported(call, "needs kv_heads to equal heads");
+    return q[2] == k[2] ? SB_OK : sb_unsupported(call, "needs q_len to equal seq_len");
+}
+
 struct Problem {
     int heads;  // batch x heads: the kernels treat them alike
     int seq_len, head_dim, dtype;

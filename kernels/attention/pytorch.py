@@ -15,33 +15,70 @@ Attention = Callable[[Tensor, Tensor, Tensor], Tensor]
 Point = dict[str, Any]
 
 
-def _sees(point: Point, query: Tensor, key: Tensor) -> Tensor:
-    return key <= query if point["mask"] == "causal" else (query - key).abs() < point["window"]
-
-
-def _bias(point: Point, device: torch.device) -> Tensor:
-    """0 where a query sees a key, and minus infinity elsewhere."""
+def _sizes(point: Point) -> tuple[int, int, int]:
+    """The queries, the keys, and the query heads that share a head of K."""
     n = point["seq_len"]
+    return point["q_len"] or n, n, point["heads"] // (point["kv_heads"] or point["heads"])
+
+
+def _sees(point: Point, query: Tensor, key: Tensor) -> Tensor:
+    queries, keys, _ = _sizes(point)
+    position = query + (keys - queries)
+    return key <= position if point["mask"] == "causal" else (position - key).abs() < point["window"]
+
+
+def _is_masked(point: Point) -> bool:
+    """The causal mask hides nothing from the last position."""
+    return bool(point["mask"] == "local" or (point["mask"] == "causal" and _sizes(point)[0] > 1))
+
+
+def _bias(point: Point, device: torch.device, copies: int = 1) -> Tensor:
+    """0 where a query sees a key, and minus infinity elsewhere."""
+    queries, n, _ = _sizes(point)
     index = torch.arange(n, dtype=torch.int32, device=device)
     # Rows padded to a multiple of 8, or SDPA's fused back ends would copy it on every call.
-    bias = torch.zeros(n, n + -n % 8, dtype=getattr(torch, point["dtype"]), device=device)[:, :n]
-    return bias.masked_fill_(~_sees(point, index[:, None], index), -torch.inf)
+    bias = torch.zeros(copies * queries, n + -n % 8, dtype=getattr(torch, point["dtype"]), device=device)[
+        :, :n
+    ]
+    return bias.masked_fill_(~_sees(point, index[:queries].repeat(copies)[:, None], index), -torch.inf)
+
+
+def _grouping(point: Point) -> dict[str, Any]:
+    if _sizes(point)[2] == 1:
+        return {}
+    if torch.__version__ < "2.5":
+        raise Unsupported("kv_heads needs torch 2.5 or later")
+    return {"enable_gqa": True}
 
 
 def eager(point: Point, device: torch.device) -> Attention:
     """The scale and the mask ride on the first product, so the scores get no pass of their own."""
-    masked, scale = point["mask"] != "none", point["head_dim"] ** -0.5
+    masked, scale, (queries, _, group) = _is_masked(point), point["head_dim"] ** -0.5, _sizes(point)
     bias = (
-        _bias(point, device)
+        _bias(point, device, group)
         if masked
         else torch.zeros((), dtype=getattr(torch, point["dtype"]), device=device)
     )
 
     def attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        scores = torch.baddbmm(bias, q.flatten(0, 1), k.flatten(0, 1).mT, beta=int(masked), alpha=scale)
-        return torch.bmm(scores.softmax(-1), v.flatten(0, 1)).view_as(q)
+        rows = q.reshape(-1, group * queries, q.shape[-1])  # a group's queries share one product with K
+        scores = torch.baddbmm(bias, rows, k.flatten(0, 1).mT, beta=int(masked), alpha=scale)
+        return torch.bmm(scores.softmax(-1), v.flatten(0, 1)).view(q.shape)
 
     return attention
+
+
+def _sdpa_mask(point: Point, device: torch.device, backend: str) -> dict[str, Any]:
+    queries, keys, _ = _sizes(point)
+    if not _is_masked(point):
+        return {}
+    if point["mask"] == "causal" and queries == keys:
+        return {"is_causal": True}  # it would take fewer queries to be the first positions
+    if point["mask"] == "causal" and device.type == "cuda" and backend in ("auto", "flash", "efficient"):
+        from torch.nn.attention.bias import causal_lower_right
+
+        return {"attn_mask": causal_lower_right(queries, keys)}
+    return {"attn_mask": _bias(point, device)}
 
 
 def sdpa(point: Point, device: torch.device, backend: str) -> Attention:
@@ -56,17 +93,26 @@ def sdpa(point: Point, device: torch.device, backend: str) -> Attention:
         raise ValueError(f"backend is one of auto, {', '.join(switches)}; not '{backend}'")
     for name, enable in switches.items() if backend != "auto" else ():
         enable(name == backend)  # slurmbench keeps such switches to the variant that set them
-    bias = _bias(point, device) if point["mask"] == "local" else None
-    causal = point["mask"] == "causal"
+    options = _sdpa_mask(point, device, backend) | _grouping(point)
+    may_decline = backend not in ("auto", "math")
 
     def attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        nonlocal may_decline
         try:
-            return scaled_dot_product_attention(q, k, v, attn_mask=bias, is_causal=causal)
+            out = scaled_dot_product_attention(q, k, v, **options)
         except RuntimeError as error:
-            if "No available kernel" not in str(error) and "No viable backend" not in str(error):
+            # A fused back end declines a problem with a plain RuntimeError, in many wordings.
+            if not may_decline or isinstance(error, torch.cuda.OutOfMemoryError):
                 raise
-        shape = f"{point['dtype']}, head_dim {point['head_dim']} and mask {point['mask']}"
-        raise Unsupported(f"SDPA's {backend} back end does not take {shape} on this device")
+            if q.is_cuda:
+                torch.cuda.synchronize()  # raises if it was a fault on the GPU after all
+            shape = f"{point['dtype']}, head_dim {point['head_dim']} and mask {point['mask']}"
+            said = str(error).strip().partition("\n")[0]
+            raise Unsupported(
+                f"SDPA's {backend} back end does not take {shape} on this device ({said})"
+            ) from None
+        may_decline = False
+        return out
 
     return attention
 
@@ -80,12 +126,12 @@ def flex(point: Point, device: torch.device) -> Attention:
         )
     from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
-    n, blocks = point["seq_len"], None
-    if point["mask"] != "none":
+    (queries, keys, _), blocks, options = _sizes(point), None, _grouping(point)
+    if _is_masked(point):
         blocks = create_block_mask(
-            lambda _b, _h, query, key: _sees(point, query, key), None, None, n, n, device
+            lambda _b, _h, query, key: _sees(point, query, key), None, None, queries, keys, device
         )
     # Each shape is compiled anew. Past its limit of eight, dynamo would fall back to eager mode unasked.
     torch._dynamo.config.cache_size_limit = torch._dynamo.config.accumulated_cache_size_limit = 2**20
     compiled = torch.compile(flex_attention, dynamic=False, fullgraph=True)
-    return lambda q, k, v: compiled(q, k, v, block_mask=blocks)
+    return lambda q, k, v: compiled(q, k, v, block_mask=blocks, **options)

@@ -1,10 +1,12 @@
-"""Scaled dot-product attention over [batch, heads, seq_len, head_dim] tensors.
+"""Scaled dot-product attention. Q is [batch, heads, q_len, head_dim]; K and V have kv_heads and seq_len.
 
 torch is imported inside the functions, so that `submit` reads the axes without waiting for it.
 """
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -22,64 +24,144 @@ AXES = {
     "dtype": ["float32", "float16", "bfloat16"],
     "mask": ["none", "causal", "local"],
     "window": None,
+    "kv_heads": None,  # by default `heads`; with fewer, each serves a group of query heads
+    "q_len": None,  # by default `seq_len`; the queries are the last positions, so 1 is decoding
+    "values": ["normal", "peaked", "rising"],
 }
+# Stored runs hashed these into their case ids even at their defaults. A new workload needs no such list.
+ID_AXES = ["seq_len", "head_dim", "batch", "heads", "dtype", "mask", "window"]
 
 CHUNK_SCORES = 2**25  # 256 MiB of float64 scores at a time
 # On Q and on K. Many logits then pass 89, where exp overflows float32, while the unscaled
 # products still fit in float16 at head_dim 4096.
 LARGE_LOGIT_SCALE = 8
+PEAKED_SPREAD, PEAKED_KEYS = 3, 4  # the logits' standard deviation, and the keys that stand out
+RISE = 256  # of the logits, from the first key to the last
 
 
 def validate(point: Point) -> None:
-    for axis in ("seq_len", "head_dim", "batch", "heads", "window"):
+    for axis in ("seq_len", "head_dim", "batch", "heads", "window", "kv_heads", "q_len"):
         if point[axis] is not None and point[axis] < 1:
             raise ValueError(f"{axis} must be at least 1")
     if point["mask"] == "local" and point["window"] is None:
         raise ValueError("mask 'local' needs a window")
+    if point["heads"] % (point["kv_heads"] or 1):
+        raise ValueError("kv_heads must divide heads")
+    if _q_len(point) > point["seq_len"]:
+        raise ValueError("q_len cannot be over seq_len")
 
 
 def inputs(point: Point, device: device) -> tuple[Tensor, ...]:
     import torch
 
-    shape = (point["batch"], point["heads"], point["seq_len"], point["head_dim"])
+    batch, n, d = point["batch"], point["seq_len"], point["head_dim"]
+    q = torch.randn(batch, point["heads"], _q_len(point), d, device=device)
+    k, v = (torch.randn(batch, point["kv_heads"] or point["heads"], n, d, device=device) for _ in "kv")
+    if point["values"] == "peaked":
+        q *= PEAKED_SPREAD
+        boost = torch.zeros(n, device=device)
+        # Enough for each of them to outweigh the sum of all the ordinary keys.
+        boost[:: math.ceil(n / PEAKED_KEYS)] = math.log(n) + PEAKED_SPREAD**2 / 2 + 1
+        _add_to_logits(q, k, boost)
+    elif point["values"] == "rising":
+        _add_to_logits(q, k, torch.linspace(-RISE / 2, RISE / 2, n, device=device))
     # Drawn in float32 and then rounded, so that every dtype sees the same values.
-    return tuple(torch.randn(shape, device=device).to(getattr(torch, point["dtype"])) for _ in "qkv")
+    return tuple(tensor.to(getattr(torch, point["dtype"])) for tensor in (q, k, v))
+
+
+def _add_to_logits(q: Tensor, k: Tensor, by_key: Tensor | float) -> None:
+    """Gives up the first feature for it."""
+    q[..., 0], k[..., 0] = q.shape[-1] ** 0.5, by_key
+
+
+def output_dtypes(point: Point) -> str:
+    return str(point["dtype"])
 
 
 def stress(point: Point, q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, ...]:
     """Inputs on which a softmax without the running maximum overflows."""
-    return q * LARGE_LOGIT_SCALE, k * LARGE_LOGIT_SCALE, v
+    # Values that are large already are scaled less, so that their products still fit in float16.
+    q, k = (x * max(1, LARGE_LOGIT_SCALE / _power_of_two(float(x.float().std(correction=0)))) for x in (q, k))
+    return q, k, v
+
+
+def _power_of_two(size: float) -> float:
+    return float(2 ** round(math.log2(size))) if size > 2 else 1
+
+
+def edges(point: Point, q: Tensor, k: Tensor, v: Tensor) -> Iterator[tuple[Tensor, ...]]:
+    """Each query attends to the first key that it may see, and in a second set to the last.
+
+    It would attend as much to the hidden key beside that one, and more to a key of zeros that pads a tile.
+    """
+    import torch
+
+    n, d = point["seq_len"], point["head_dim"]
+    behind, ahead = _band(point)
+    signs = torch.where(k < 0, -1.0, 1.0).to(k.dtype)
+    position = torch.arange(n - _q_len(point), n, device=q.device)
+    lead = math.log(n) + 4  # of the chosen key's logit over a typical one
+    for border, outward in ((position - behind, -1), (position + ahead, 1)):
+        border = border.clamp(0, n - 1)
+        hidden = border + outward
+        aim = signs[:, :, border] + signs[:, :, hidden % n] * ((hidden >= 0) & (hidden < n))[:, None]
+        aimed, keys = aim.repeat_interleave(q.shape[1] // k.shape[1], 1) * (lead / d**0.5), signs.clone()
+        _add_to_logits(aimed, keys, -lead - 2)
+        yield aimed, keys, v
 
 
 def reference(point: Point, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     import torch
+    from torch.utils.checkpoint import checkpoint
 
-    n, shape = point["seq_len"], q.shape
+    n, first, shape = point["seq_len"], point["seq_len"] - q.shape[2], q.shape
     behind, ahead = _band(point)
-    q, k, v = (tensor.flatten(0, 1) for tensor in (q, k, v))
-    out = torch.empty_like(q)
-    rows = max(1, min(n, CHUNK_SCORES // n))
-    heads = max(1, CHUNK_SCORES // (rows * n))
+    k, v = k.flatten(0, 1), v.flatten(0, 1)
+    q = q.reshape(len(k), -1, *shape[2:])  # the query heads, grouped by the head of K that they share
     index = torch.arange(n, device=q.device)
-    for row in range(0, n, rows):
-        queries = slice(row, row + rows)
-        keys = slice(max(0, row - behind), row + rows + ahead)
-        offset = index[None, keys] - index[queries, None]
-        hidden = (offset < -behind) | (offset > ahead)
-        for head in range(0, len(q), heads):
-            group = slice(head, head + heads)
-            scores = (q[group, queries] * point["head_dim"] ** -0.5) @ k[group, keys].mT
-            if point["mask"] != "none":
-                scores.masked_fill_(hidden, -torch.inf)
-            out[group, queries] = scores.softmax(-1) @ v[group, keys]
-    return out.view(shape)
+
+    def attend(q: Tensor, k: Tensor, v: Tensor, queries: Tensor, keys: Tensor) -> Tensor:
+        scores = ((q * point["head_dim"] ** -0.5).flatten(1, 2) @ k.mT).unflatten(1, q.shape[1:3])
+        if point["mask"] != "none":
+            offset = keys - queries[:, None]
+            scores = scores.masked_fill((offset < -behind) | (offset > ahead), -torch.inf)
+        return (scores.softmax(-1).flatten(1, 2) @ v).view(q.shape)
+
+    rows = max(1, min(shape[2], CHUNK_SCORES // (q.shape[1] * n)))
+    heads = max(1, CHUNK_SCORES // (q.shape[1] * rows * n))
+    parts = []
+    for some_q, some_k, some_v in zip(q.split(heads), k.split(heads), v.split(heads), strict=True):
+        chunks = []
+        for row, chunk in zip(range(first, n, rows), some_q.split(rows, 2), strict=True):
+            keys = slice(max(0, row - behind), row + rows + ahead)
+            given = chunk, some_k[:, keys], some_v[:, keys], index[row : row + rows], index[keys]
+            # The backward pass computes a chunk's scores again, so they need not all be kept.
+            again = torch.is_grad_enabled() and (heads < len(k) or rows < shape[2])
+            chunks.append(checkpoint(attend, *given, use_reentrant=False) if again else attend(*given))
+        parts.append(torch.cat(chunks, 2))
+    return torch.cat(parts).view(shape)
 
 
 def flops(point: Point) -> int:
     """Two products over the visible pairs; the softmax is not counted."""
-    n: int = point["seq_len"]
-    pairs = n + sum(reach * n - reach * (reach + 1) // 2 for reach in _band(point))
+
+    def seen(queries: int, reach: int) -> int:
+        """By the queries nearest to an end of the sequence, among the keys towards that end."""
+        near = min(queries, reach)
+        return near * (near - 1) // 2 + (queries - near) * reach
+
+    n, queries, (behind, ahead) = point["seq_len"], _q_len(point), _band(point)
+    pairs = queries + seen(n, behind) - seen(n - queries, behind) + seen(queries, ahead)
     return int(4 * point["batch"] * point["heads"] * pairs * point["head_dim"])
+
+
+def backward_flops(point: Point) -> float:
+    """Five products, as FlashAttention counts them: the scores once more, and four for the gradients."""
+    return 2.5 * flops(point)
+
+
+def _q_len(point: Point) -> int:
+    return int(point["q_len"] or point["seq_len"])
 
 
 def _band(point: Point) -> tuple[int, int]:

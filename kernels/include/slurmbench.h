@@ -1,7 +1,7 @@
 /* The C entry point of a native kernel. Valid as C, C++ and CUDA.
  *
- * A kernel defines sb_run, and may define sb_plan. Its params arrive as macros in upper
- * case: `tile: 16` compiles with -DTILE=16.
+ * A kernel defines sb_run, and may define sb_plan, sb_prepare and sb_backward. Its params arrive as
+ * macros in upper case: `tile: 16` compiles with -DTILE=16.
  */
 #ifndef SLURMBENCH_H
 #define SLURMBENCH_H
@@ -27,7 +27,8 @@ enum {
     SB_INT8, SB_UINT8, SB_INT16, SB_INT32, SB_INT64, SB_BOOL
 };
 
-/* Contiguous, row-major, and aligned to 256 bytes on a GPU, 64 on the CPU. */
+/* Aligned to 256 bytes on a GPU, 64 on the CPU. Contiguous and row-major, unless the variant says
+ * `strides: true`; then see sb_call.input_strides. */
 typedef struct {
     void* data;
     int32_t dtype;
@@ -35,7 +36,7 @@ typedef struct {
     int64_t shape[SB_MAX_DIMS];
 } sb_tensor;
 
-/* One axis of the problem. `number` is 0 where the value is a word. */
+/* One axis of the problem, or an input that is a plain number. `number` is 0 where the value is a word. */
 typedef struct {
     const char* name;
     const char* text;
@@ -54,6 +55,9 @@ typedef struct {
     void* workspace;        /* scratch beside the tensors; its contents are arbitrary on entry */
     size_t workspace_bytes;
     char* message; /* SB_MESSAGE_SIZE bytes; write it through sb_unsupported or sb_fail */
+    const int64_t (*input_strides)[SB_MAX_DIMS]; /* for each input, in elements */
+    const sb_tensor* output_gradients;           /* for sb_backward to read: one for each output */
+    const sb_tensor* input_gradients;            /* for it to write; `data` is null where none is wanted */
 } sb_call;
 
 /* Optional and untimed; the data pointers are null. Sets call->workspace_bytes, or declines. */
@@ -62,11 +66,25 @@ int sb_plan(sb_call* call);
 /* Computes the outputs. A CUDA kernel queues its work on call->stream and need not wait for it. */
 int sb_run(const sb_call* call);
 
+/* Optional and untimed, for a variant with `sees`: only those inputs have data. What it leaves in the
+ * workspace stays there for sb_run. */
+int sb_prepare(const sb_call* call);
+
+/* Optional. Computes the inputs' gradients. The outputs and the workspace are as sb_run left them. */
+int sb_backward(const sb_call* call);
+
 /* `return sb_unsupported(call, "head_dim %d is over 256", d);` gives a `skipped` row. */
 #define sb_unsupported(call, ...) (snprintf((call)->message, SB_MESSAGE_SIZE, __VA_ARGS__), SB_UNSUPPORTED)
 
 /* `return sb_fail(call, "...");` gives a `crashed` row. */
 #define sb_fail(call, ...) (snprintf((call)->message, SB_MESSAGE_SIZE, __VA_ARGS__), SB_FAILED)
+
+/* How many elements a tensor has. */
+static inline int64_t sb_size(const sb_tensor* tensor) {
+    int64_t size = 1;
+    for (int i = 0; i < tensor->ndim; ++i) size *= tensor->shape[i];
+    return size;
+}
 
 /* An axis's value as text; "" if it has none. */
 static inline const char* sb_text(const sb_call* call, const char* name) {
@@ -97,7 +115,7 @@ static inline double sb_number(const sb_call* call, const char* name) {
             return sb_fail(call, "CUDA error: %s, from %s", cudaGetErrorString(sb_error), #expression); \
     } while (0)
 
-/* The library has a CUDA runtime of its own, so a refused launch is visible only through this. */
+/* Takes the last error of the library's own CUDA runtime, as text. */
 extern "C" __attribute__((weak)) const char* sb_last_cuda_error(void) {
     cudaError_t error = cudaGetLastError();
     return error == cudaSuccess ? NULL : cudaGetErrorString(error);

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 Point = dict[str, Any]
 
 AXES = {"m": int, "n": int, "k": int, "dtype": ["float32", "float16", "bfloat16"]}
+# Stored runs hashed these into their case ids even at their defaults. A new workload needs no such list.
+ID_AXES = ["m", "n", "k", "dtype"]
 
 
 def validate(point: Point) -> None:
@@ -31,6 +33,16 @@ def inputs(point: Point, device: device) -> tuple[Tensor, ...]:
 
 def reference(point: Point, a: Tensor, b: Tensor) -> Tensor:
     return a @ b
+
+
+def output_dtypes(point: Point) -> str:
+    return str(point["dtype"])
+
+
+def edges(point: Point, a: Tensor, b: Tensor) -> list[tuple[Tensor, Tensor]]:
+    """The first and last terms of each sum count as much as all the others together."""
+    a[:, 1:-1] *= point["k"] ** -0.5
+    return [(a, b)]
 
 
 def flops(point: Point) -> int:

@@ -1,27 +1,37 @@
-"""The build cache: a build happens in a private folder, which is then renamed to its key.
+"""The build cache: a build happens in a private folder, which is then renamed into place.
 
 There is no lock, so a killed build blocks nobody and two jobs may build the same thing at once.
+
+A build lies in NAME-KEY/DIGEST/. The key covers what is known beforehand: sources, flags and tools. The
+digest adds the other files that the compiler says it read. They are listed beside the binary, and a build
+is used again only while all of them are unchanged.
 """
 
 from __future__ import annotations
 
-import errno
+import contextlib
+import functools
 import hashlib
 import json
 import os
 import re
 import shutil
-import subprocess
+import socket
 import tempfile
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
-import ninja
+import psutil
 
+from slurmbench._build.runner import Runner
 from slurmbench._host.paths import cache_dir
 
-LOG = "build.log"
-MESSAGE_LIMIT = 3000
+READ = "read.json"
+ABANDONED_SECONDS = 24 * 3600  # for a private folder of another host, whose process cannot be looked up
+_FIRST_RELEASE = re.compile(r"\..+-[0-9a-f]{24}\.\w{8}")  # its private folders name no process
 # Compilers read these behind the command line's back.
 _COMPILER_VARIABLES = (
     *("CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"),
@@ -29,70 +39,120 @@ _COMPILER_VARIABLES = (
 )
 
 
-class BuildError(Exception):
-    """The case is `build_failed`, and this is its detail."""
+def digest(*facts: object) -> str:
+    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:24]
 
 
-def key(files: Iterable[Path], *facts: object) -> str:
-    """Files count by name and content, not by place: each run has a copy of its own."""
-    contents = [(file.name, hashlib.sha256(file.read_bytes()).hexdigest()) for file in files]
-    variables = [os.environ.get(name) for name in _COMPILER_VARIABLES]
-    return hashlib.sha256(json.dumps([contents, variables, facts]).encode()).hexdigest()[:24]
-
-
-def cached(name: str, build: Callable[[Path], None]) -> tuple[Path, bool]:
-    """The folder that `build` filled, and whether it was there already."""
-    final = cache_dir() / name
-    if final.is_dir():
-        return final, True
-    final.parent.mkdir(parents=True, exist_ok=True)
-    private = Path(tempfile.mkdtemp(prefix=f".{name}.", dir=final.parent))
+def file_digest(path: str | Path) -> str | None:
+    """None if there is no such file."""
     try:
-        build(private)
+        status = os.stat(path)  # noqa: PTH116  (pathlib would double the time of a look-up)
+        return _hashed(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    except OSError:
+        return None
+
+
+@functools.cache
+def _hashed(path: str | Path, *version: int) -> str:
+    return hashlib.sha256(Path(path).read_bytes()).hexdigest()[:24]
+
+
+def contents(files: Sequence[Path]) -> list[tuple[str, str | None]]:
+    """Files count by name and content, not by place: each run has a copy of its own."""
+    return [(file.name, file_digest(file)) for file in files]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    files: Sequence[Path]
+    facts: object  # flags, tools and all else that shapes the result, as JSON can hold it
+    build: Callable[[Path, Runner], None]  # fills the folder
+
+    @functools.cached_property
+    def key(self) -> str:
+        return digest(contents(self.files), list(map(os.environ.get, _COMPILER_VARIABLES)), self.facts)
+
+    @functools.cached_property
+    def homes(self) -> list[str]:
+        """The folders of the files. What lies in one is noted by its place there, to hold for any copy."""
+        return list(dict.fromkeys(f"{file.parent}/" for file in self.files))
+
+
+@dataclass(frozen=True)
+class Built:
+    folder: Path
+    digest: str
+    was_cached: bool
+
+
+class _Read(NamedTuple):
+    """A file that the compiler read."""
+
+    path: str
+    hashed: str
+    home: int  # the index of the recipe's home that it lies under, or -1
+    place: str  # its path from there
+
+
+def cached(recipe: Recipe, runner: Runner | None = None) -> Built:
+    """Raises BuildError."""
+    shelf, runner = cache_dir() / f"{recipe.name}-{recipe.key}", runner or Runner()
+    for listing in sorted(shelf.glob(f"*/{READ}")):
+        if _unchanged(recipe, listing):
+            return Built(listing.parent, listing.parent.name, was_cached=True)
+    shelf.parent.mkdir(parents=True, exist_ok=True)
+    _remove_abandoned(shelf.parent)
+    private = Path(tempfile.mkdtemp(prefix=f".build@{socket.gethostname()}@{os.getpid()}@", dir=shelf.parent))
+    try:
+        recipe.build(private, runner)
+        read = _noted(recipe, {path for path in runner.read if not path.startswith(f"{private}/")})
+        (private / READ).write_text(json.dumps(read), encoding="utf-8")
+        shelf.mkdir(exist_ok=True)
     except BaseException:
         shutil.rmtree(private, ignore_errors=True)
         raise
+    final = shelf / digest(recipe.key, sorted({file.hashed for file in read}))
     try:
         private.rename(final)
-    except OSError:
-        return private, False  # another job won, and NFS may not show its folder here yet
-    return final, False
+    except OSError:  # another job won
+        if not (final / READ).is_file():
+            return Built(private, final.name, was_cached=False)  # NFS does not show its folder here yet
+        shutil.rmtree(private, ignore_errors=True)
+    return Built(final, final.name, was_cached=False)
 
 
-def ninja_program() -> str:
-    return str(Path(ninja.BIN_DIR) / "ninja")
+def _noted(recipe: Recipe, paths: set[str]) -> list[_Read]:
+    noted = []
+    for path in sorted(paths):
+        home = next((index for index, each in enumerate(recipe.homes) if path.startswith(each)), -1)
+        # A shared library is read when the kernel is loaded, so it cannot be stale.
+        if ".so" not in Path(path).suffixes and (hashed := file_digest(path)):
+            noted.append(_Read(path, hashed, home, path.removeprefix(recipe.homes[home]) if home >= 0 else ""))
+    return noted
 
 
-def run_build(argv: Sequence[str], folder: Path, variables: Mapping[str, str] | None = None) -> None:
-    """Runs a build tool in `folder`, keeping its output as LOG."""
-    environment = os.environ | {"LC_ALL": "C", "PATH": f"{os.environ['PATH']}{os.pathsep}{ninja.BIN_DIR}"}
+def _unchanged(recipe: Recipe, listing: Path) -> bool:
+    def now(file: _Read) -> str | None:
+        copy = file_digest(recipe.homes[file.home] + file.place) if file.place else None
+        return copy or file_digest(file.path)
+
     try:
-        done = subprocess.run(
-            argv,
-            cwd=folder,
-            env=environment | dict(variables or {}),
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            errors="replace",
-        )
-    except (FileNotFoundError, PermissionError) as error:
-        raise BuildError(f"cannot run {argv[0]}: {error.strerror}") from None
-    if done.returncode:
-        for code in (errno.ENOSPC, errno.EDQUOT):
-            if os.strerror(code) in done.stdout:
-                tip = "make room, or set SLURMBENCH_CACHE and TMPDIR to another disk"
-                raise BuildError(f"{os.strerror(code)} while building in {folder.parent}: {tip}")
-        raise BuildError(_compiler_message(done.stdout) or f"{argv[0]} ended with status {done.returncode}")
-    (folder / LOG).write_text(done.stdout, encoding="utf-8")
+        return all(now(file) == file.hashed for file in map(_Read._make, json.loads(listing.read_bytes())))
+    except (OSError, ValueError, IndexError, TypeError):
+        return False
 
 
-def _compiler_message(output: str) -> str:
-    """The output from the first error on, with paths cut down to file names."""
-    lines = [line for line in output.splitlines() if not re.match(r"ninja: |\[\d+/\d+\] |ptxas info", line)]
-    errors = (
-        i for i, line in enumerate(lines) if re.search(r"(?i)\berror ?:|fatal|undefined reference", line)
-    )
-    message = "\n".join(lines[next(errors, max(0, len(lines) - 20)) :])
-    return re.sub(r"(?m)^/[^:(\n]*/", "", message).strip()[:MESSAGE_LIMIT]
+@functools.cache
+def _remove_abandoned(cache: Path) -> None:
+    """Once in a process: the private folders of builds that were killed."""
+    for folder in cache.glob(".*"):
+        _, host, pid, *_ = [*folder.name.split("@"), "", ""]
+        with contextlib.suppress(OSError, ValueError):
+            if host == socket.gethostname():
+                abandoned = not psutil.pid_exists(int(pid))
+            else:
+                ours = bool(host) or _FIRST_RELEASE.fullmatch(folder.name) is not None
+                abandoned = ours and time.time() - folder.stat().st_mtime > ABANDONED_SECONDS
+            if abandoned:
+                shutil.rmtree(folder)

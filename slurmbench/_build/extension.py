@@ -1,79 +1,96 @@
-"""Building a PyTorch extension with torch's own builder.
+"""Building a PyTorch extension with torch's own builder, and loading it.
 
 The builder runs in a subprocess and in a new folder, so its lock file can never be a stale one.
 """
 
 from __future__ import annotations
 
+import functools
 import importlib.metadata
+import importlib.util
 import json
 import re
 import sys
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
+from slurmbench._build.cache import Recipe
+from slurmbench._build.runner import Runner, require
 from slurmbench._host import toolchain
-from slurmbench._build.cache import cached, key, run_build
-from slurmbench._build.native import require
-from slurmbench._config.schema import Variant
-from slurmbench._host.cpu import cpu_target
-from slurmbench._host.cpu import granted_cores
-from slurmbench._kinds.sources import compiled_files
+from slurmbench._host.cpu import cpu_target, granted_cores
+from slurmbench._model.errors import BuildError
 
 MAX_COMPILERS = 4  # each takes gigabytes for torch's headers, and login nodes limit processes
+_PATH_ARGUMENTS = ("sources", "extra_include_paths")
 _BUILDER = """
-import json, sys
-from torch.utils.cpp_extension import load
+import json, pathlib, sys
+from torch.utils import cpp_extension
 try:
-    load(**json.loads(sys.argv[1]), is_python_module=False)
+    getattr(cpp_extension, sys.argv[1])(**json.loads(pathlib.Path("arguments.json").read_text()))
 except (OSError, RuntimeError) as error:
     sys.exit(str(error))
 """
 
 
-def declared_module(variant: Variant) -> str | None:
-    """The name given to PYBIND11_MODULE; None for an extension that only registers operators."""
-    for file in compiled_files(variant):
-        if found := re.search(rb"(?m)^\s*PYBIND11_MODULE\s*\(\s*(\w+)", file.read_bytes()):
-            return found[1].decode()
-    return None
-
-
-def build_extension(variant: Variant, arch: int | None) -> tuple[Path, bool]:
-    """The folder that holds the one .so file, and whether it was cached."""
+def torch_recipe(
+    name: str,
+    builder: str,
+    arguments: Mapping[str, Any],
+    files: Sequence[Path],
+    arch: str | int | None,
+) -> Recipe:
+    """A call of torch's `load` or `load_inline`. `arch` is None if there is no CUDA source."""
     require(toolchain.cxx_findings(toolchain.OLDEST_GCC_FOR_TORCH))
     variables = {"MAX_JOBS": str(min(MAX_COMPILERS, granted_cores())), "CXX": str(toolchain.find_cxx())}
-    tools = [
-        toolchain.identity(toolchain.find_cxx()),
-        importlib.metadata.version("torch"),
-        sys.version_info[:2],
-    ]
-    host_flags, cuda_flags = ["-O3", "-fopenmp"], ["-O3", "-lineinfo"]
-    link_flags = [flag for flag in variant.flags if flag.startswith(("-l", "-L")) and flag != "-lineinfo"]
-    own_flags = [flag for flag in variant.flags if flag not in link_flags]
-    if any(source.endswith(".cu") for source in variant.extension):
-        require(toolchain.nvcc_findings(arch))
-        nvcc, target = toolchain.find_nvcc(), str(variant.arch or arch)
+    tools = [toolchain.identity(toolchain.find_cxx()), importlib.metadata.version("torch"), sys.version]
+    tools += [cpu_target()] if "-march=native" in (arguments.get("extra_cflags") or ()) else []
+    if arch:
+        require(toolchain.nvcc_findings(int(str(arch).rstrip("af"))))
+        nvcc = toolchain.find_nvcc()
         assert nvcc is not None
         variables["CUDA_HOME"] = str(nvcc.parent.parent)
-        variables["TORCH_CUDA_ARCH_LIST"] = re.sub(r"(\d\D?)$", r".\1", target)
-        tools += [toolchain.identity(nvcc), target]
-        cuda_flags += own_flags
-        host_flags += [flag for flag in own_flags if flag.startswith("-D")]
-    else:
-        host_flags += own_flags
-        tools += [cpu_target()] if "-march=native" in own_flags else []
-    digest = key(compiled_files(variant), host_flags, cuda_flags, link_flags, tools)
+        variables["TORCH_CUDA_ARCH_LIST"] = re.sub(r"(\d\D?)$", r".\1", str(arch))
+        tools += [toolchain.identity(nvcc), str(arch)]
 
-    def build(folder: Path) -> None:
-        arguments = {
-            "name": f"extension_{digest}",
-            "sources": variant.extension,
-            "extra_cflags": host_flags,
-            "extra_cuda_cflags": cuda_flags,
-            "extra_ldflags": ["-fopenmp", *link_flags],
-            "extra_include_paths": variant.include,
-            "build_directory": str(folder),
+    def build(folder: Path, runner: Runner) -> None:
+        ours = {"name": f"extension_{recipe.key}", "build_directory": str(folder)}
+        ours_too = {"is_python_module": False, "verbose": True}
+        # torch asks the compiler to list only the project's own headers. -H lists them all.
+        listing = {
+            "extra_cflags": [*(arguments.get("extra_cflags") or ()), "-H"],
+            "extra_cuda_cflags": [*(arguments.get("extra_cuda_cflags") or ()), "-Xcompiler=-H"],
         }
-        run_build([sys.executable, "-c", _BUILDER, json.dumps(arguments)], folder, variables)
+        (folder / "arguments.json").write_text(json.dumps({**arguments, **ours, **ours_too, **listing}))
+        runner.run([sys.executable, "-c", _BUILDER, builder], folder, variables)
 
-    return cached(f"{Path(variant.extension[0]).stem}-{digest}", build)
+    # The paths are those of one run's copy; the files that they lead to count by content.
+    placeless = {key: value for key, value in arguments.items() if not (files and key in _PATH_ARGUMENTS)}
+    recipe = Recipe(name, files, [placeless, tools], build)
+    return recipe
+
+
+def declared_module(texts: Sequence[str]) -> str | None:
+    """The name given to PYBIND11_MODULE, if any source has one."""
+    found = re.search(r"(?m)^\s*PYBIND11_MODULE\s*\(\s*(\w+)", "\n".join(texts))
+    return found[1] if found else None
+
+
+@functools.cache
+def load_extension(folder: Path, module: str | None) -> Any:
+    """The Python module of this name or, for an extension that only registers operators, torch.ops."""
+    import torch
+
+    library = next(folder.glob("*.so"))
+    try:
+        if module is None:
+            torch.ops.load_library(str(library))
+            return torch.ops
+        name = library.stem if module == "TORCH_EXTENSION_NAME" else module
+        spec = importlib.util.spec_from_file_location(name, library)
+        assert spec is not None and spec.loader is not None
+        loaded = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(loaded)
+    except (ImportError, OSError) as error:
+        raise BuildError(str(error).rpartition(f"{library.name}: ")[2]) from None
+    return loaded

@@ -1,72 +1,73 @@
-"""Building sources with the plain C entry point into a shared library."""
+"""The compiler's command line for a shared library with the plain C entry point, and what ptxas reports."""
 
 from __future__ import annotations
 
 import re
-import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+from slurmbench._build.runner import LOG, require
 from slurmbench._host import toolchain
-from slurmbench._build.cache import LOG, BuildError, cached, key, ninja_program, run_build
-from slurmbench._config.schema import Variant
 from slurmbench._host.cpu import cpu_target
-from slurmbench._model.plan import Values
-from slurmbench._kinds.sources import compiled_files
-from slurmbench._kinds.sources import include_folders
+from slurmbench._host.paths import KERNELS
+from slurmbench._model.section import Scalar
 
 LIBRARY = "kernel.so"
-_COMMON = ["-O3", "-std=c++17", "-shared"]
-# Without -fno-gnu-unique and -Bsymbolic, two builds of one source with different params would
-# share their inline functions' statics once both are loaded.
-_CPU = ["-march=native", "-fopenmp", "-fPIC", "-Wl,-Bsymbolic"]
-_CUDA = ["-Xcompiler", "-fPIC", "-Xlinker", "-Bsymbolic", "-cudart", "static", "-lineinfo", "-Xptxas", "-v"]
+INCLUDE = KERNELS / "include"
+# Goes ahead of every CUDA source, and stands between each launch and the runtime.
+REFUSALS = INCLUDE / "slurmbench_refusals.cuh"
 
 
-def _macro(name: str, value: Any) -> str:
-    return f"-D{name.upper()}={int(value) if isinstance(value, bool) else value}"
+@dataclass(frozen=True)
+class Compiler:
+    """nvcc for a GPU's architecture, or else the C++ compiler for this CPU."""
 
+    program: list[str]
+    flags: list[str]
+    identity: list[str]
+    cuda: bool
 
-def require(findings: list[toolchain.Finding]) -> None:
-    if findings:
-        raise BuildError("; ".join(map(str, findings)))
-
-
-def build_native(variant: Variant, params: Values, arch: int | None) -> tuple[Path, bool]:
-    """The folder that holds LIBRARY, and whether it was cached."""
-    require(toolchain.cxx_findings())
-    cxx = toolchain.find_cxx()
-    private_statics = ["-fno-gnu-unique"] if "clang" not in toolchain.identity(cxx) else []
-    if any(source.endswith(".cu") for source in variant.sources):
-        require(toolchain.nvcc_findings(arch))
+    @classmethod
+    def find(cls, arch: str | int | None, *, cuda: bool, language: str = "c++") -> Compiler:
+        """Raises BuildError."""
+        require(toolchain.cxx_findings())
+        cxx = toolchain.find_cxx()
+        # Without -fno-gnu-unique and -Bsymbolic, two builds of one source with different params would
+        # share their inline functions' statics once both are loaded.
+        gnu = language == "c++" and "clang" not in toolchain.identity(cxx)
+        host, linker = ["-fPIC", *["-fno-gnu-unique"] * gnu], ["-Bsymbolic", "--trace"]
+        flags = ["-O3", "-std=c++17" if language == "c++" else "-std=gnu11", "-shared"]
+        if not cuda:
+            flags += ["-march=native", "-fopenmp", *host, *(f"-Wl,{flag}" for flag in linker)]
+            return cls([str(cxx)], flags, [toolchain.identity(cxx), cpu_target()], cuda)
+        require(toolchain.nvcc_findings(int(str(arch).rstrip("af"))))
         nvcc = toolchain.find_nvcc()
         assert nvcc is not None
-        target = variant.arch or arch
-        flags = [*_CUDA, f"-gencode=arch=compute_{target},code=sm_{target}"]
-        flags += [f"-Xcompiler={flag}" for flag in private_statics]
-        compiler = [str(nvcc), "-ccbin", str(cxx), f"-L{nvcc.parent.parent / 'lib'}"]  # pip's layout
-        tools = [toolchain.identity(nvcc), toolchain.identity(cxx)]
-    else:
-        flags, compiler, tools = _CPU + private_statics, [str(cxx)], [toolchain.identity(cxx), cpu_target()]
-    macros = [
-        _macro(name, value)
-        for name, value in sorted(params.items())
-        if value is not None and not (name == "threads" and variant.device == "cpu")
-    ]
-    includes = [f"-I{folder}" for folder in include_folders(variant)]
-    # The variant's flags come last: they win over ours, and libraries must follow the sources.
-    argv = [*compiler, *_COMMON, *flags, *macros, *includes, *variant.sources, *variant.flags, "-o", LIBRARY]
+        linker += ["--wrap=cudaLaunchKernel", "--wrap=__cudaLaunchKernel"]
+        flags += ["-cudart", "static", "-lineinfo", "-Xptxas", "-v", "-include", REFUSALS.name]
+        flags += [f"-gencode=arch=compute_{arch},code=sm_{arch}"]
+        flags += [f"-Xcompiler={flag}" for flag in host] + [f"-Xlinker={flag}" for flag in linker]
+        program = [str(nvcc), "-ccbin", str(cxx), f"-L{nvcc.parent.parent / 'lib'}"]  # pip's layout
+        return cls(program, flags, [toolchain.identity(nvcc), toolchain.identity(cxx)], cuda)
 
-    def build(folder: Path) -> None:
-        command = shlex.join(argv)
-        if "\n" in command:
-            raise BuildError("a param, flag or path holds a line break")
-        rules = f"rule compile\n  command = {command.replace('$', '$$')}\nbuild {LIBRARY}: compile\n"
-        (folder / "build.ninja").write_text(rules, encoding="utf-8")
-        run_build([ninja_program(), "-j1"], folder)
+    def for_host(self, *flags: str) -> list[str]:
+        return [f"-Xcompiler={flag}" if self.cuda else flag for flag in flags]
 
-    digest = key(compiled_files(variant), _COMMON, flags, macros, variant.flags, tools)
-    return cached(f"{Path(variant.sources[0]).stem}-{digest}", build)
+    def for_linker(self, *flags: str) -> list[str]:
+        return [f"-Xlinker={flag}" if self.cuda else f"-Wl,{flag}" for flag in flags]
+
+    def command(self, before: Sequence[str], sources: Sequence[str], after: Sequence[str]) -> list[str]:
+        """The variant's own flags go in `after`: they win over ours, and libraries must follow the sources."""
+        return [*self.program, *self.flags, *before, f"-I{INCLUDE}", *sources, *after, "-o", LIBRARY]
+
+
+def literal(value: Scalar) -> str:
+    return str(int(value) if isinstance(value, bool) else value)
+
+
+def macro_flags(macros: Mapping[str, Scalar]) -> list[str]:
+    return [f"-D{name}={literal(value)}" for name, value in sorted(macros.items())]
 
 
 def compiler_report(folder: Path) -> dict[str, dict[str, int]]:

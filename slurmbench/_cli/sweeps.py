@@ -113,14 +113,13 @@ def build(
 ) -> None:
     """Fill the build cache. Needs no GPU."""
     from slurmbench._config.sweep import load_sweep
-    from slurmbench._job.builder import build_sweep
+    from slurmbench._job.prebuild import build_all
+    from slurmbench._kinds import KINDS
 
-    failed = 0
-    for name, outcome, is_failure in build_sweep(
-        load_sweep(config, settings=settings or (), only=only or ()), arch
-    ):
-        print(f"{name}: {outcome}", flush=True)
-        failed += is_failure
+    sweep, failed = load_sweep(config, KINDS, settings=settings or (), only=only or ()), 0
+    for outcome in build_all(sweep.plan, sweep.cases, arch):
+        print(f"{outcome.name}: {outcome.text}", flush=True)
+        failed += outcome.failed
     if failed:
         raise SlurmbenchError(f"{failed} of the builds failed")
 
@@ -129,13 +128,14 @@ def build(
 def kernels(workload: Annotated[str | None, typer.Argument(metavar="[WORKLOAD]")] = None) -> None:
     """List the built-in kernels, with their params and limits."""
     from slurmbench._config.workloads import built_in_workloads, declared_kernels
+    from slurmbench._kinds import KINDS
 
     workloads = built_in_workloads()
     if workload and workload not in workloads:
         raise InputError(f"no workload '{workload}'", suggest(workload, workloads))
     for name in [workload] if workload else workloads:
         print(name)
-        for kernel, entry in declared_kernels(workloads[name])[0].items():
+        for kernel, entry in declared_kernels(workloads[name], KINDS)[0].items():
             params = [f"{param}={default}" for param, default in entry.params.items()]
             params += ["threads=all"] if kernel.startswith("cpu/") else []
             limits = [entry.limits, entry.min_arch and f"sm_{entry.min_arch} or later"]

@@ -18,6 +18,7 @@ from slurmbench._collect.tables import METRICS_SCHEMA, Store, Tables
 from slurmbench._launch import wait as waiting
 from slurmbench._launch.state import RunState
 from slurmbench._model.errors import SlurmbenchError
+from slurmbench._model.status import Status
 from slurmbench._model.words import count
 from slurmbench._store.run import Run
 
@@ -77,7 +78,7 @@ def _measured_before(run: Run) -> set[str]:
         earlier = pq.ParquetFile(run.results / "results.parquet").read(["case_id", "status"]).to_pydict()
     except (FileNotFoundError, ValueError):  # a damaged file is worth nothing
         return set()
-    return {i for i, status in zip(earlier["case_id"], earlier["status"], strict=True) if status == "ok"}
+    return {i for i, status in zip(earlier["case_id"], earlier["status"], strict=True) if status == Status.OK}
 
 
 def _refuse_to_lose(measured: set[str], run: Run, state: RunState) -> None:
@@ -94,8 +95,8 @@ def _manifest(state: RunState) -> dict[str, Any]:
         {
             "job_id": attempt.job_id,
             "shard": history.shard,
-            **_contents(attempt.machine),
-            "ceilings": [{"type": "ceilings", **_contents(record)} for record in attempt.ceilings],
+            **attempt.machine.model_dump(exclude={"type", "at"}),
+            "ceilings": [record.model_dump(exclude={"at"}) for record in attempt.ceilings],
         }
         for history in state.histories
         for attempt in history.attempts
@@ -104,10 +105,6 @@ def _manifest(state: RunState) -> dict[str, Any]:
     plan = state.run.plan.model_dump(mode="json")
     plan["arguments"] = [state.run.relative(word) for word in plan["arguments"]]
     return {**plan, "run": state.run.name, "jobs": jobs}
-
-
-def _contents(record: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in record.items() if key not in ("type", "at")}
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from slurmbench._launch.state import Outcome, RunState
 from slurmbench._launch.status import advice, tally
-from slurmbench._model.status import FAILURES, UNFINISHED
+from slurmbench._model.status import FAILURES, TIMED, UNFINISHED, Status
 from slurmbench._model.words import count
 
 MAX_NOTES = 12
@@ -19,7 +19,7 @@ MAX_DETAIL = 400
 @dataclass(frozen=True)
 class Summary:
     folder: Path
-    counts: dict[str, int]  # by status
+    counts: dict[Status, int]
     notes: list[str]  # why cases are not ok
 
     @property
@@ -33,12 +33,12 @@ class Summary:
         bad = {status: n for status, n in self.counts.items() if status in (*FAILURES, *UNFINISHED)}
         if bad:
             return f"not every case succeeded: {tally(bad)}"
-        return None if self.counts.keys() - {"skipped"} else "no case ran"
+        return None if self.counts.keys() - {Status.SKIPPED} else "no case ran"
 
     def lines(self) -> list[str]:
         name, cases = self.folder.name, count(sum(self.counts.values()), "case")
         lines = [f"Wrote {os.path.relpath(self.folder)} with {cases}: {tally(self.counts)}", *self.notes]
-        if self.counts.get("pending"):
+        if self.counts.get(Status.PENDING):
             lines.append(f"Wait for the rest with: slurmbench collect {name} --wait")
         return lines + advice(name, self.counts)
 
@@ -46,10 +46,12 @@ class Summary:
 def summarise(state: RunState, outcomes: list[Outcome], details: list[str | None]) -> Summary:
     groups = defaultdict(list)
     for outcome, detail in zip(outcomes, details, strict=True):
-        if outcome.status not in ("ok", "unchecked", "pending"):
-            groups[outcome.status, "" if outcome.status == "lost" else outcome.case.variant].append(detail)
+        if outcome.status not in (*TIMED, Status.PENDING):
+            groups[outcome.status, "" if outcome.status is Status.LOST else outcome.case.variant].append(
+                detail
+            )
     notes = []
-    for (status, variant), reasons in sorted(groups.items(), key=lambda item: item[0][0] == "skipped"):
+    for (status, variant), reasons in sorted(groups.items(), key=lambda item: item[0][0] is Status.SKIPPED):
         distinct = Counter((reason or "").strip().partition("\n")[0][:MAX_DETAIL] for reason in reasons)
         if variant:
             example = ", such as" if len(distinct) > 1 else ""
@@ -60,7 +62,13 @@ def summarise(state: RunState, outcomes: list[Outcome], details: list[str | None
     if len(notes) > MAX_NOTES:
         notes[MAX_NOTES:] = [f"  and {len(notes) - MAX_NOTES} more: see the detail column"]
     machines = [attempt.machine for past in state.histories for attempt in past.attempts if attempt.machine]
-    notes += dict.fromkeys(f"warning: {text}" for machine in machines for text in machine["warnings"])
-    if len(models := sorted({machine["gpu"]["name"] for machine in machines if machine["gpu"]})) > 1:
+    notes += dict.fromkeys(f"warning: {text}" for machine in machines for text in machine.warnings)
+    obstacles = (
+        each.obstacle for past in state.histories for each in past.sanitized.values() if each.obstacle
+    )
+    notes += dict.fromkeys(
+        f"warning: measure.sanitize could not check every kernel: {text}" for text in obstacles
+    )
+    if len(models := sorted({machine.gpu.name for machine in machines if machine.gpu})) > 1:
         notes.append(f"warning: the jobs ran on {' and '.join(models)}; name one type in slurm.gres")
     return Summary(state.run.results, dict(Counter(outcome.status for outcome in outcomes)), notes)

@@ -12,8 +12,10 @@ import pyarrow.compute as pc
 
 from slurmbench._launch.state import Outcome, RunState
 from slurmbench._model.columns import COUNTERS, IDENTITY, METRIC_COLUMNS, RESULT_COLUMNS
+from slurmbench._model.records import Counters, Result
+from slurmbench._model.section import Values
+from slurmbench._model.status import Flag, Status
 from slurmbench._store.history import Entry
-from slurmbench._store.journal import Record
 
 CHUNK = 1000  # records held as Python objects, which take ten times the room that Arrow does
 ROW_GROUP = 10_000
@@ -27,6 +29,7 @@ _TYPES = {
 }
 _AXIS_TYPES = {"int": pa.int64(), "float": pa.float64(), "str": pa.string(), "bool": pa.bool_()}
 _MEASURED = {name: _TYPES[kind] for name, kind in RESULT_COLUMNS.items() if name not in IDENTITY}
+_PLACE = ("device", "device_id", "fingerprint")  # all that stays of a result that the sanitizer overrules
 _PROFILED = ("profiler", "profile_detail", *COUNTERS)
 
 METRICS_SCHEMA = pa.schema({name: _TYPES[kind] for name, kind in METRIC_COLUMNS.items()})
@@ -38,13 +41,13 @@ class Store:
     """Result and profile records, packed into Arrow as they are read."""
 
     def __init__(self) -> None:
-        self._waiting: list[Record] = []
+        self._waiting: list[dict[str, Any]] = []
         self._chunks: list[Any] = []
         self.metrics: list[tuple[Any, Any]] = []  # for each chunk: rows of metrics, and each one's record
         self._count = 0
 
-    def add(self, record: Record) -> int:
-        self._waiting.append(record)
+    def add(self, record: Result | Counters) -> int:
+        self._waiting.append(vars(record) | (record.model_extra or {}))
         self._count += 1
         if len(self._waiting) == CHUNK:
             self.pack()
@@ -78,11 +81,12 @@ class Tables:
     def __init__(self, state: RunState, store: Store) -> None:
         store.pack()
         self._store, self._run, self._plan = store, state.run, state.run.plan
+        self._sanitized = state.sanitized
         axes = self._plan.workload.axes
         self.schema = pa.schema(
             dict.fromkeys(IDENTITY, pa.string())
             | {name: _AXIS_TYPES[axis.type] for name, axis in axes.items()}
-            | _MEASURED
+            | {name: kind for name, kind in _MEASURED.items() if name not in axes}
         )
         self._profiles = {i: entry for past in state.histories for i, entry in past.profiles.items()}
         self._details, self._flags = store.column("detail"), store.column("flags")
@@ -96,7 +100,7 @@ class Tables:
         self._baselines: list[Outcome | None] = []
         for point in sorted(points, key=lambda values: [(value is not None, value) for value in values]):
             cases = points[point]
-            baselines = (o for o in cases if o.case.variant == self._plan.baseline and o.status == "ok")
+            baselines = (o for o in cases if o.case.variant == self._plan.baseline and o.status is Status.OK)
             self.outcomes += cases
             self._baselines += [next(baselines, None)] * len(cases)
 
@@ -104,8 +108,8 @@ class Tables:
         return [self._detail(outcome) for outcome in self.outcomes]
 
     def _detail(self, outcome: Outcome) -> str | None:
-        detail = self._details[outcome.entry.row] if outcome.entry else outcome.detail
-        return detail and self._run.relative(detail)
+        detail = "\n".join(filter(None, [outcome.entry and self._details[outcome.entry.row], outcome.detail]))
+        return self._run.relative(detail) or None
 
     def results(self) -> Iterator[Any]:
         for start in range(0, len(self.outcomes), ROW_GROUP):
@@ -114,15 +118,17 @@ class Tables:
 
     def _results(self, outcomes: list[Outcome], baselines: list[Outcome | None]) -> Any:
         cases = [outcome.case for outcome in outcomes]
-        measured = self._store.take([_row(outcome.entry) for outcome in outcomes])
-        profiled = self._store.take([_row(self._profiles.get(case.case_id)) for case in cases])
+        stored = measured = self._store.take([_row(outcome.entry) for outcome in outcomes])
+        if any(map(_overruled, outcomes)):
+            measured = self._store.take([None if _overruled(each) else _row(each.entry) for each in outcomes])
+        profiled = self._store.take([_row(self._profile(outcome)) for outcome in outcomes])
         compared = list(map(self._compare, outcomes, baselines))
-        columns = {name: measured[name] for name in _MEASURED}
+        columns = {name: (stored if name in _PLACE else measured)[name] for name in _MEASURED}
         columns |= {name: pc.coalesce(profiled[name], measured[name]) for name in _PROFILED}
-        columns |= {name: [case.point.get(name) for case in cases] for name in self._plan.workload.axes}
         columns |= {
             "case_id": [case.case_id for case in cases],
             "variant": [case.variant for case in cases],
+            "revision": [case.revision for case in cases],
             "params": [_json(case.params) for case in cases],
             "override": [_json(case.override) for case in cases],
             "status": [outcome.status for outcome in outcomes],
@@ -135,33 +141,39 @@ class Tables:
             "speedup": [speedup for speedup, _ in compared],
             "flags": [flags for _, flags in compared],
         }
+        columns |= {name: [case.point.get(name) for case in cases] for name in self._plan.workload.axes}
         return pa.Table.from_pydict(columns, self.schema)
+
+    def _profile(self, outcome: Outcome) -> Entry | None:
+        return None if _overruled(outcome) else self._profiles.get(outcome.case.case_id)
 
     def _compare(self, outcome: Outcome, baseline: Outcome | None) -> tuple[float | None, list[str]]:
         """The speedup, and the case's flags with those that qualify it."""
-        if outcome.entry is None:
+        if outcome.entry is None or _overruled(outcome):
             return None, []
         row = outcome.entry.row
         flags = list(self._flags[row] or ())
-        if outcome.status != "ok" or not (baseline and baseline.entry and self._times[row]):
+        if Flag.UNSANITIZED in flags and (verdict := self._sanitized(outcome.case)) and not verdict.obstacle:
+            flags.remove(Flag.UNSANITIZED)
+        if outcome.status is not Status.OK or not (baseline and baseline.entry and self._times[row]):
             return None, flags
         pair = (outcome.entry, baseline.entry)
         on_gpus = all(map(_on_gpu, pair))
         # A GPU against the CPU beside it is the comparison that was asked for.
         places = {self._devices[entry.row] if on_gpus else entry.attempt.host for entry in pair}
         if len(places) > 1:
-            flags.append("cross_device")
+            flags.append(Flag.CROSS_DEVICE)
         if on_gpus and outcome.entry.device != baseline.entry.device:
             return None, flags  # a ratio across models of GPU says nothing of the kernels
         if outcome.case.override != baseline.case.override and outcome.case.problem != baseline.case.problem:
-            flags.append("cross_problem")
+            flags.append(Flag.CROSS_PROBLEM)
         return self._times[baseline.entry.row] / self._times[row], flags
 
     def metrics(self) -> Iterator[Any]:
         case_ids: list[str | None] = [None] * len(self._times)  # stays None for a duplicate record
         for outcome in self.outcomes:
-            for entry in (outcome.entry, self._profiles.get(outcome.case.case_id)):
-                if entry:
+            for entry in (outcome.entry, self._profile(outcome)):
+                if entry and not _overruled(outcome):
                     case_ids[entry.row] = outcome.case.case_id
         by_record = pa.array(case_ids, pa.string())
         for rows, owners in self._store.metrics:
@@ -171,8 +183,12 @@ class Tables:
 
 
 def _on_gpu(entry: Entry) -> bool:
-    gpu = entry.attempt.machine and entry.attempt.machine["gpu"]
-    return bool(gpu and gpu["name"] == entry.device)
+    machine = entry.attempt.machine
+    return bool(machine and machine.gpu and machine.gpu.name == entry.device)
+
+
+def _overruled(outcome: Outcome) -> bool:
+    return outcome.entry is not None and outcome.entry.status is not outcome.status
 
 
 def _row(entry: Entry | None) -> int | None:
@@ -182,5 +198,5 @@ def _row(entry: Entry | None) -> int | None:
 _encode = json.JSONEncoder(sort_keys=True, ensure_ascii=False).encode
 
 
-def _json(values: dict[str, Any]) -> str:
+def _json(values: Values) -> str:
     return _encode(values) if values else "{}"

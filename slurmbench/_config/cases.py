@@ -13,11 +13,14 @@ from typing import Any
 import simpleeval
 
 from slurmbench._config.document import Document
-from slurmbench._config.schema import Config, Variant
+from slurmbench._config.schema import Config
 from slurmbench._config.variants import Key, swept_axes
 from slurmbench._config.workloads import first_invalid
 from slurmbench._model.errors import suggest
-from slurmbench._model.plan import Case, Values, Workload
+from slurmbench._model.plan import INPUTS, Case, Workload
+from slurmbench._model.section import Values
+from slurmbench._model.variant import Variant
+from slurmbench._model.words import label
 
 MAX_CASES = 1_000_000
 _FUNCTIONS = {"min": min, "max": max, "abs": abs}
@@ -36,8 +39,14 @@ def case_id(workload: str, variant: str, params: Values, override: Values, point
     return hashlib.sha256(identity.encode()).hexdigest()[:16]
 
 
-def label(values: Values) -> str:
-    return ", ".join(f"{name}={value}" for name, value in values.items() if value is not None)
+def make_case(workload: Workload, variant: str, params: Values, override: Values, point: Values) -> Case:
+    return Case(
+        case_id(workload.name, variant, params, override, workload.essential(point)),
+        variant,
+        params,
+        override,
+        point,
+    )
 
 
 class _Condition:
@@ -71,6 +80,8 @@ def _grids(document: Document, config: Config, workload: Workload) -> list[dict[
     grids = []
     for index, mapping in enumerate(config.grid):
         given = swept_axes(document, ("grid", index), mapping, workload)
+        if INPUTS in workload.added_axes:
+            given.setdefault(INPUTS, list(workload.saved_inputs))
         for name, axis in workload.axes.items():
             if axis.required and name not in given:
                 raise document.error(("grid", index), f"needs {name}")
@@ -103,7 +114,7 @@ def expand(
             choices.append((name, params, override, conditions))
 
     cases = [
-        Case(case_id(workload.name, name, params, override, point), name, params, override, point)
+        make_case(workload, name, params, override, point)
         for point in points.values()
         for name, params, override, conditions in choices
         if all(condition.holds({"variant": name} | point | override | params) for condition in conditions)

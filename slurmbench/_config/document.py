@@ -20,12 +20,13 @@ class Text(str):
     """A scalar or key as it was typed."""
 
     where: str
+    first_line: str  # after `where`, for a block that starts with | or >
     quoted: bool
 
 
 def text(value: str, where: str, quoted: bool = False) -> Text:
     made = Text(value)
-    made.where, made.quoted = where, quoted
+    made.where, made.first_line, made.quoted = where, where, quoted
     return made
 
 
@@ -81,8 +82,8 @@ class _Reader:
                 found = found if value is None else value
         return found
 
-    def where(self, event: Any) -> str:
-        return f"{self.name}:{event.start_mark.line + 1}" if self.numbered else self.name
+    def where(self, event: Any, further: int = 0) -> str:
+        return f"{self.name}:{event.start_mark.line + 1 + further}" if self.numbered else self.name
 
     def admit(self, event: Any, depth: int) -> None:
         self.count += 1
@@ -104,6 +105,8 @@ class _Reader:
             quoted = bool(event.style)
             typed = event.value if quoted else event.value.strip()
             made = None if typed in NULLS and not quoted else text(typed, self.where(event), quoted)
+            if event.style in ("|", ">"):
+                made.first_line = self.where(event, 1)
         elif isinstance(event, yaml.SequenceStartEvent):
             made = [self.value(item, depth + 1) for item in self.until(yaml.SequenceEndEvent)]
         else:
@@ -157,6 +160,13 @@ class Document:
         if not isinstance(tree, dict):
             raise InputError(f"{name}:1: expected `key: value` lines" + (", but it is empty" * (not tree)))
         self.tree, self.name = tree, name
+
+    def line_of(self, path: Sequence[str]) -> str:
+        """FILE:LINE of the first line of a value's text."""
+        node: Any = self.tree
+        for step in path:
+            node = node[step]
+        return str(node.first_line)
 
     def error(self, path: Sequence[str | int], message: str, tip: str = "") -> InputError:
         node: Any = self.tree

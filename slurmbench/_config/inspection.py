@@ -1,17 +1,21 @@
 """Run as a program: prints what `submit` needs to know of a workload's file, as a line of JSON.
 
-Given `null` on stdin it describes the axes. Given a list of problems it validates them.
+Given `null` on stdin it describes the workload. Given problems it validates them.
 """
 
 from __future__ import annotations
 
+import contextlib
 import json
 import sys
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
-from slurmbench._host.usercode import describe_exception, load_module
+from slurmbench._config import saved
+from slurmbench._config.interface import Interface, load_workload
+from slurmbench._host.usercode import describe_exception
+from slurmbench._model.plan import INPUTS, Workload
+from slurmbench._model.section import Values
 
 _TYPES = (int, float, str, bool)
 
@@ -30,30 +34,59 @@ def _axis(name: str, declared: Any) -> dict[str, Any]:
     raise ValueError(f"AXES[{name!r}] must be int, float, str, bool, a default, a list of choices or None")
 
 
-def _describe(module: ModuleType) -> dict[str, Any]:
-    missing = [name for name in ("AXES", "inputs", "reference") if not hasattr(module, name)]
-    if missing:
-        raise ValueError(f"a workload must define {' and '.join(missing)}")
-    axes = {name: _axis(name, declared) for name, declared in module.AXES.items()}
-    return {"axes": axes, "validates": hasattr(module, "validate")}
+def _describe(code: Interface, folder: Path) -> dict[str, Any]:
+    files = []
+    for pattern in code.declared("FILES"):
+        found = [str(path.resolve()) for path in folder.glob(pattern)]
+        if not found:
+            raise ValueError(f"FILES names '{pattern}', and {folder} has no such file")
+        files += found
+    for key in ("UPDATES", "GRADIENTS"):
+        for name in code.declared(key):
+            code.index(name, key)
+    return {
+        "axes": {name: _axis(name, declared) for name, declared in code.axes.items()},
+        "validates": code.has("validate"),
+        "id_axes": code.declared("ID_AXES"),
+        "input_names": code.names,
+        "updates": code.declared("UPDATES"),
+        "files": sorted(files),
+    }
 
 
-def _first_invalid(module: ModuleType, problems: list[dict[str, Any]]) -> tuple[int, str] | None:
+def _first_invalid(code: Interface, workload: Workload, problems: list[Values]) -> tuple[int, str] | None:
     for index, problem in enumerate(problems):
+        point = workload.for_user(problem)
         try:
-            module.validate(problem)
+            if code.has("validate"):
+                code.module.validate(dict(point))
+            if INPUTS in workload.added_axes:
+                saved.matched(Path(workload.saved_inputs[str(problem[INPUTS])]), code, _outline(code, point))
         except ValueError as error:
             return index, str(error)
     return None
 
 
+def _outline(code: Interface, point: Values) -> tuple[Any, ...]:
+    """Inputs of the right shapes, which take no memory if the workload can make them so."""
+    import torch
+
+    with contextlib.suppress(Exception):
+        return code.inputs(point, torch.device("meta"))
+    return code.inputs(point, torch.device("cpu"))
+
+
 def main() -> None:
-    problems = json.load(sys.stdin)
+    question, path = json.load(sys.stdin), Path(sys.argv[1])
+    answer: object
     try:
-        module = load_module(Path(sys.argv[1]))
-        answer = _describe(module) if problems is None else _first_invalid(module, problems)
+        code = load_workload(path)
+        if question is None:
+            answer = _describe(code, path.parent)
+        else:
+            answer = _first_invalid(code, Workload(**question["workload"]), question["problems"])
     except Exception as error:
-        sys.exit(describe_exception(error, Path(sys.argv[1]).parent))
+        sys.exit(describe_exception(error, path.parent))
     print("\n" + json.dumps(answer))
 
 

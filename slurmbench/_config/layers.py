@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from slurmbench._config.document import Document, parse, read_text, text
-from slurmbench._config.schema import Measure, Profile
 from slurmbench._config.validation import validate
 from slurmbench._model.errors import InputError
 from slurmbench._model.section import Section
+from slurmbench._model.settings import Measure, Profile
 from slurmbench._model.slurm import Slurm
 
 # Two ways to ask for a GPU; a later layer that uses one replaces the other.

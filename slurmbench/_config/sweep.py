@@ -9,17 +9,20 @@ from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 
-from slurmbench._config.cases import expand
+from slurmbench._config import saved
+from slurmbench._config.cases import case_id, expand
 from slurmbench._config.document import Document, parse, read_text
 from slurmbench._config.layers import apply_setting, apply_site
-from slurmbench._config.schema import Config
+from slurmbench._config.schema import Config, Kinds, config_model
 from slurmbench._config.validation import validate
-from slurmbench._config.variants import Resolver
+from slurmbench._config.variants import Resolver, locate, named_axes
 from slurmbench._config.workloads import built_in_workloads, describe
 from slurmbench._model.errors import InputError, suggest
-from slurmbench._model.plan import Case, Plan, Workload
+from slurmbench._model.metric_names import check_name
+from slurmbench._model.plan import DIRECTION, INPUTS, Axis, Case, Plan, Workload
+from slurmbench._model.status import Direction
+from slurmbench._model.variant import Holds
 from slurmbench._model.version import __version__
-from slurmbench._profile.portable import check_name
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +33,7 @@ class Sweep:
 
 def load_sweep(
     path: Path,
+    kinds: Kinds,
     *,
     settings: Sequence[str] = (),
     site: Path | None = None,
@@ -42,7 +46,7 @@ def load_sweep(
         apply_site(document, site)
     for setting in settings:
         apply_setting(document, setting)
-    config = validate(Config, document)
+    config = validate(config_model(kinds), document)
     for index, metric in enumerate(config.profile.metrics):
         try:
             check_name(metric)
@@ -50,10 +54,14 @@ def load_sweep(
             raise document.error(("profile", "metrics", index), str(error)) from None
 
     folder = path.absolute().parent
-    workload = _workload(document, config.workload, folder)
-    resolver = Resolver(document, folder, workload)
+    workload = _with_added_axes(document, config, _workload(document, config.workload, folder), folder)
+    resolver = Resolver(document, folder, workload, kinds)
     variants = {name: resolver.resolve(name, given) for name, given in config.variants.items()}
-    cases = _selected(expand(document, config, workload, variants), only, case_ids)
+    cases = _selected(expand(document, config, workload, variants), workload, only, case_ids)
+    if workload.updates and any(workload.direction(case.problem) is not Direction.FORWARD for case in cases):
+        raise document.error(
+            ("grid",), f"{workload.name} updates its inputs in place, so it has no backward pass"
+        )
     used = {case.variant for case in cases}
 
     options = [("--site", str(site))] if site else []
@@ -88,7 +96,29 @@ def _workload(document: Document, name: str, folder: Path) -> Workload:
     return describe(path.parent.name if path.stem == "workload" else path.stem, path)
 
 
-def _selected(cases: list[Case], only: Sequence[str], case_ids: Sequence[str]) -> list[Case]:
+def _with_added_axes(document: Document, config: Config, workload: Workload, folder: Path) -> Workload:
+    added, files = {}, {}
+    if DIRECTION in named_axes(document) and DIRECTION not in workload.axes:
+        choices = [each.value for each in Direction]
+        added[DIRECTION] = Axis(type="str", default=choices[0], choices=choices)
+    if config.inputs and INPUTS in workload.axes:
+        raise document.error(("inputs",), f"{workload.name} has an axis of this name", "Rename the axis.")
+    for index, typed in enumerate(config.inputs):
+        files[typed] = str(locate(document, ("inputs", index), folder, typed, Holds.FILE))
+        if not typed.lower().endswith(saved.SUFFIXES):
+            raise document.error(("inputs", index), f"{typed} is none of {', '.join(saved.SUFFIXES)}")
+        added[INPUTS] = Axis(type="str", required=True, choices=list(files))
+    return workload.model_copy(
+        update={"axes": workload.axes | added, "added_axes": list(added), "saved_inputs": files}
+    )
+
+
+def _selected(
+    cases: list[Case], workload: Workload, only: Sequence[str], case_ids: Sequence[str]
+) -> list[Case]:
+    if case_ids:  # the first release hashed every axis, and its reports print commands with those ids
+        earlier = {case_id(workload.name, c.variant, c.params, c.override, c.point): c.case_id for c in cases}
+        case_ids = [earlier.get(name, name) for name in case_ids]
     for option, wanted, field in (("--only", only, "variant"), ("--case", case_ids, "case_id")):
         known = dict.fromkeys(getattr(case, field) for case in cases) if wanted else {}
         for name in wanted:

@@ -1,53 +1,22 @@
-"""Resolving a variant: its built-in declaration, its files, its params and its device."""
+"""Resolving a variant: its kind, its built-in declaration, its files and its params."""
 
 from __future__ import annotations
 
-import re
-import shlex
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from slurmbench._config.document import Document
-from slurmbench._config.schema import KINDS, Variant
+from slurmbench._config.schema import Kinds
 from slurmbench._config.values import axis_value, scalar
 from slurmbench._config.workloads import declared_kernels
-from slurmbench._host.usercode import split_reference
 from slurmbench._model.errors import suggest
 from slurmbench._model.plan import Workload
 from slurmbench._model.section import as_list
-
-PATH_LISTS = ("sources", "extension", "include", "files")
-REFERENCES = ("python", "prepare", "writer", "reader")  # FILE:FUNCTION
-PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")
-NATIVE_SUFFIXES = (".cu", ".cpp", ".cc", ".cxx", ".c")
-
-_COMPILED = ("sources", "extension")
-_ONLY_FOR = {
-    "function": ("extension",),
-    "prepare": ("extension", "python"),
-    "flags": _COMPILED,
-    "include": _COMPILED,
-    "devices": ("sources",),
-    "memory": ("sources",),
-} | dict.fromkeys(("build", "folder", "time_pattern", "time_unit", "writer", "reader"), ("command",))
+from slurmbench._model.variant import BadKey, Holds, Origin, Variant, split_reference
 
 Key = Sequence[str | int]
-
-
-def with_paths(variant: Variant, convert: Callable[[str, str], str]) -> Variant:
-    """A copy in which each path is replaced by convert(key, path)."""
-    changes: dict[str, Any] = {}
-    for key in PATH_LISTS:
-        if getattr(variant, key):
-            changes[key] = [convert(key, path) for path in getattr(variant, key)]
-    for key in REFERENCES:
-        if getattr(variant, key):
-            file, function = split_reference(getattr(variant, key))
-            changes[key] = f"{convert(key, file)}:{function}"
-    if variant.folder:
-        changes["folder"] = convert("folder", variant.folder)
-    return variant.model_copy(update=changes)
+_EXISTS = {Holds.FOLDER: Path.is_dir, Holds.EITHER: Path.exists}
 
 
 def swept(document: Document, at: Key, values: Any, convert: Callable[[Any], Any]) -> list[Any]:
@@ -75,126 +44,123 @@ def swept_axes(document: Document, at: Key, mapping: dict[str, Any], workload: W
     return typed
 
 
+def locate(document: Document, at: Key, folder: Path, path: str, holds: Holds) -> Path:
+    found = (folder / Path(path).expanduser()).resolve()
+    if not _EXISTS.get(holds, Path.is_file)(found):
+        beside = [entry.name for entry in found.parent.iterdir()] if found.parent.is_dir() else []
+        near = suggest(found.name, beside)
+        tip = near if near.startswith("Did") else "Paths are relative to the config file."
+        raise document.error(at, f"no {'folder' if holds is Holds.FOLDER else 'file'} {found}", tip)
+    return found
+
+
 class Resolver:
-    def __init__(self, document: Document, folder: Path, workload: Workload) -> None:
-        self.document, self.folder, self.workload = document, folder, workload
-        self.kernels, self.declarations = declared_kernels(Path(workload.path))
+    def __init__(self, document: Document, folder: Path, workload: Workload, kinds: Kinds) -> None:
+        self.document, self.folder, self.workload, self.kinds = document, folder, workload, kinds
+        self.kernels, self.declarations = declared_kernels(Path(workload.path), kinds)
+        self.named = named_axes(document)
 
     def resolve(self, name: str, given: Variant) -> Variant:
-        """Paths become absolute, and params and overrides become lists of typed values."""
+        """The variant as its own kind, with absolute paths, and lists of typed values to sweep."""
         at = ("variants", name)
         if not name.strip() or not name.isprintable():
             raise self.document.error(at, "a variant needs a name of one line")
-        kinds = [kind for kind in ("kernel", *KINDS) if getattr(given, kind)]
-        if len(kinds) > 1 or not (kinds or given.prepare):
-            found = f"has both {' and '.join(kinds)}" if kinds else "says nothing to run"
-            raise self.document.error(at, found, f"Give one of: kernel, {', '.join(KINDS)}.")
-        variant = self._typed(self.document, at, given, self.folder)
-        if given.kernel:
-            variant = self._over_declaration(at, variant)
-        for key, owners in _ONLY_FOR.items():
-            if key in given.model_fields_set and variant.kind not in owners:
-                raise self.document.error((*at, key), f"applies only to {' and '.join(owners)} variants")
-        if variant.kind == "command":
-            self._check_command(at, variant)
-        return variant.model_copy(update={"device": self._device(at, variant)})
+        kind = self._kind(self.document, at, given)
+        if kind is None:
+            variant, declared_at = self._over_declaration(at, given)
+        else:
+            variant, declared_at = self._typed(self.document, at, given, kind, self.folder), at
 
-    def _typed(self, document: Document, at: Key, given: Variant, folder: Path) -> Variant:
-        def locate(key: str, path: str) -> str:
-            if key in REFERENCES and not (path and split_reference(getattr(given, key))[1].isidentifier()):
-                raise document.error((*at, key), f"expected FILE:FUNCTION, not '{getattr(given, key)}'")
-            found = (folder / Path(path).expanduser()).resolve()
-            wants_folder = key in ("include", "folder")
-            if not (
-                found.exists() if key == "files" else found.is_dir() if wants_folder else found.is_file()
-            ):
-                beside = [entry.name for entry in found.parent.iterdir()] if found.parent.is_dir() else []
-                near = suggest(found.name, beside)
-                tip = near if near.startswith("Did") else "Paths are relative to the config file."
-                raise document.error((*at, key), f"no {'folder' if wants_folder else 'file'} {found}", tip)
-            if key in _COMPILED and found.suffix not in NATIVE_SUFFIXES:
-                tip = "Headers are found through #include and `include`."
-                raise document.error((*at, key), f"{found.name} is not a C, C++ or CUDA source", tip)
-            return str(found)
+        def line_of(key: str) -> str:
+            if key in given.model_fields_set or self.declarations is None:
+                return self.document.line_of((*at, key))
+            return self.declarations.line_of((*declared_at, key))
 
-        def words(key: str, line: str) -> list[str]:
-            try:
-                return shlex.split(line)
-            except ValueError as error:
-                raise document.error((*at, key), str(error).lower()) from None
+        try:
+            home = self.folder if kind else Path(self.workload.path).parent
+            return variant.checked(Origin(home, self.workload, line_of))
+        except BadKey as bad:
+            raise self.document.error((*at, bad.key) if bad.key else at, str(bad), bad.tip) from None
 
-        changes: dict[str, Any] = {}
-        for key in ("command", "build"):
-            if isinstance(getattr(given, key), str):
-                changes[key] = words(key, getattr(given, key))
-        if given.command and not given.folder:
-            changes["folder"] = "."
-        if given.flags:
-            changes["flags"] = [word for line in given.flags for word in words("flags", line)]
-            if any(flag.startswith(("-I", "-include", "--include")) for flag in changes["flags"]):
-                tip = "Name folders under `include`, so that their headers are frozen with the run."
-                raise document.error((*at, "flags"), "holds an include option", tip)
-        params = {}
+    def _kind(self, document: Document, at: Key, given: Variant) -> type[Variant] | None:
+        """None for one that names a built-in kernel."""
+        claims = {key: kind for kind in self.kinds for key in kind.KEYS if getattr(given, key)}
+        # `launch` has `sources` among its own keys, and `extension` has `prepare`.
+        rivals = {
+            key: kind
+            for key, kind in claims.items()
+            if not any(other is not kind and key in other.model_fields for other in claims.values())
+        }
+        main = [key for key, kind in rivals.items() if key == kind.KEYS[0]]
+        if len(both := ["kernel"] * bool(given.kernel) + main) > 1 or not (rivals or given.kernel):
+            found = f"has both {' and '.join(both)}" if both else "says nothing to run"
+            choices = ", ".join(kind.KEYS[0] for kind in self.kinds if kind.KEYS)
+            raise document.error(at, found, f"Give one of: kernel, {choices}.")
+        return None if given.kernel else rivals[main[0] if main else next(iter(rivals))]
+
+    def _typed(
+        self, document: Document, at: Key, given: Variant, kind: type[Variant], folder: Path
+    ) -> Variant:
+        def located(key: str, path: str) -> str:
+            value = getattr(given, key)
+            if kind.PATHS[key] is Holds.FUNCTION and not (path and split_reference(value)[1].isidentifier()):
+                raise document.error((*at, key), f"expected FILE:FUNCTION, not '{value}'")
+            return str(locate(document, (*at, key), folder, path, kind.PATHS[key]))
+
+        for key in sorted(given.model_fields_set - kind.model_fields.keys()):
+            owners = [each.KEYS[0] for each in self.kinds if each.KEYS and key in each.model_fields]
+            raise document.error((*at, key), f"applies only to {' and '.join(owners)} variants")
+        keys = {key: getattr(given, key) for key in given.model_fields_set}
+        keys["params"] = {}
         for name, values in given.params.items():
             if not name.isidentifier():
                 tip = "A colon needs a space after it." if ":" in name else ""
                 raise document.error((*at, "params", name), "needs a name of letters, digits and _", tip)
-            if name in self.workload.axes:
+            if self._is_axis(name):
                 raise document.error((*at, "params", name), "is an axis", "Put it under `override`.")
-            params[str(name)] = swept(document, (*at, "params", name), values, scalar)
-        changes["params"] = params
-        changes["override"] = swept_axes(document, (*at, "override"), given.override, self.workload)
-        return with_paths(given.model_copy(update=changes), locate)
+            keys["params"][str(name)] = swept(document, (*at, "params", name), values, scalar)
+        keys["override"] = swept_axes(document, (*at, "override"), given.override, self.workload)
+        return kind(**keys).with_paths(located)
 
-    def _over_declaration(self, at: Key, variant: Variant) -> Variant:
-        name = {known.lower(): known for known in self.kernels}.get(str(variant.kernel).lower())
-        if name is None or self.declarations is None:
-            message = f"{self.workload.name} has no kernel '{variant.kernel}'"
-            raise self.document.error((*at, "kernel"), message, suggest(str(variant.kernel), self.kernels))
-        declared = self._typed(self.declarations, [name], self.kernels[name], Path(self.workload.path).parent)
-        valid = [*declared.params, *([] if _has_cuda_source(declared) else ["threads"])]
-        for param in variant.params:
+    def _is_axis(self, name: str) -> bool:
+        """An axis that came after `id_axes` were fixed must not break a config with a param of its name."""
+        later = self.workload.id_axes and name not in self.workload.id_axes and name not in self.named
+        return name in self.workload.axes and not later
+
+    def _over_declaration(self, at: Key, given: Variant) -> tuple[Variant, tuple[str, ...]]:
+        everywhere = {kind.KERNEL: kind for kind in self.kinds if kind.KERNEL}
+        names = [*everywhere, *self.kernels]
+        name = {known.lower(): known for known in names}.get(str(given.kernel).lower())
+        if name is None:
+            message = f"{self.workload.name} has no kernel '{given.kernel}'"
+            raise self.document.error((*at, "kernel"), message, suggest(str(given.kernel), names))
+        if name in self.kernels and self.declarations:
+            kind = self._kind(self.declarations, [name], self.kernels[name])
+            if kind is None:
+                raise self.declarations.error([name, "kernel"], "a declaration cannot name another kernel")
+            declared = self._typed(
+                self.declarations, [name], self.kernels[name], kind, Path(self.workload.path).parent
+            )
+        else:
+            declared = everywhere[name]()
+        own = self._typed(self.document, at, given, type(declared), self.folder)
+        on_gpu = any(path.suffix == ".cu" for path in declared.paths(Holds.FILE))
+        valid = [*declared.params, *([] if on_gpu else ["threads"])]
+        for param in own.params:
             if param not in valid:
-                message = f"not a param of {name}"
-                raise self.document.error((*at, "params", param), message, suggest(param, valid))
-        changes = {key: getattr(variant, key) for key in variant.model_fields_set}
-        changes |= {key: getattr(declared, key) | getattr(variant, key) for key in ("params", "override")}
+                raise self.document.error(
+                    (*at, "params", param), f"not a param of {name}", suggest(param, valid)
+                )
+        changes = {key: getattr(own, key) for key in own.model_fields_set}
+        changes |= {key: getattr(declared, key) | getattr(own, key) for key in ("params", "override")}
         changes |= {
-            key: getattr(declared, key) + getattr(variant, key) for key in ("flags", "include", "where")
+            key: getattr(declared, key) + changes[key]
+            for key in changes.keys() & {"flags", "include", "where"}
         }
-        return declared.model_copy(update=changes | {"kernel": name})
-
-    def _check_command(self, at: Key, variant: Variant) -> None:
-        valid = [*self.workload.axes, *variant.params, "arch"]
-        for key in ("command", "build"):
-            for name in PLACEHOLDER.findall(" ".join(getattr(variant, key) or ())):
-                if name not in valid and not (key == "command" and re.fullmatch(r"(in|out)put\d+", name)):
-                    tip = suggest(name, [*valid, "input0", "output0"])
-                    raise self.document.error((*at, key), f"nothing fills {{{name}}}", tip)
-        try:
-            groups = re.compile(variant.time_pattern or "()").groups
-        except re.error as error:
-            raise self.document.error((*at, "time_pattern"), str(error)) from None
-        if groups != 1:
-            message = "needs exactly one group, around the number"
-            raise self.document.error((*at, "time_pattern"), message, r"For example: 'took (\S+) ms'")
-
-    def _device(self, at: Key, variant: Variant) -> str | None:
-        device = variant.device
-        if _has_cuda_source(variant):
-            if device == "cpu":
-                raise self.document.error((*at, "device"), "a .cu file cannot run on the CPU")
-            device = "cuda"
-        elif variant.kind == "sources":
-            if variant.kernel and device == "cuda":
-                raise self.document.error((*at, "device"), f"{variant.kernel} runs on the CPU")
-            device = device or "cpu"
-        elif variant.folder and not device and any(Path(variant.folder).glob("*.cu")):
-            device = "cuda"
-        if device != "cuda" and (variant.memory == "unified" or variant.devices):
-            raise self.document.error(at, "`memory` and `devices` apply only to CUDA kernels")
-        return device
+        return declared.model_copy(update=changes | {"kernel": name}), (name,)
 
 
-def _has_cuda_source(variant: Variant) -> bool:
-    return any(path.endswith(".cu") for path in (*variant.sources, *variant.extension))
+def named_axes(document: Document) -> set[str]:
+    """Those that the grid or an override gives a value. The document has been validated."""
+    overrides = [variant.get("override") for variant in document.tree["variants"].values()]
+    return {name for mapping in (*as_list(document.tree.get("grid")), *overrides) for name in mapping or ()}

@@ -41,6 +41,16 @@ def seconds_waited() -> float:
     return total / 1e9
 
 
+def status_bytes(field: str) -> int:
+    """A figure of /proc/self/status, such as VmRSS."""
+    found = re.search(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())
+    return int(found[1]) * 1024 if found else 0
+
+
+def resident_bytes() -> int:
+    return status_bytes("RssAnon")
+
+
 def granted_memory() -> int:
     per_core = int(os.environ.get("SLURM_MEM_PER_CPU") or 0) * granted_cores()
     megabytes = int(os.environ.get("SLURM_MEM_PER_NODE") or per_core)

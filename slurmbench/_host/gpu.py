@@ -8,20 +8,23 @@ from dataclasses import dataclass
 
 import pynvml
 
+from slurmbench._model.samples import GpuState
+
 # Power cap, hardware slowdown, software and hardware thermal slowdown, power brake.
 _SLOWDOWNS = 0x4 | 0x8 | 0x20 | 0x40 | 0x80
 _THROTTLED_BELOW = 0.9  # of the highest clock
 
 
 @dataclass(frozen=True)
-class GpuState:
-    clock_mhz: int | None = None
-    throttled: bool = False
-    shared: bool = False
+class VisibleGpu:
+    name: str
+    arch: int  # compute capability, as in sm_70
+    driver: str
+    exclusive: bool  # in EXCLUSIVE_PROCESS mode: one process at a time may have a context
 
 
-def visible_arch() -> int | None:
-    """The compute capability of the first GPU that CUDA would see."""
+def visible_gpu() -> VisibleGpu | None:
+    """The first GPU that CUDA would see."""
     first = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0].strip()
     if not first.isdecimal() and not first.startswith(("GPU-", "MIG-")):
         return None
@@ -29,10 +32,20 @@ def visible_arch() -> int | None:
         pynvml.nvmlInit()
         # Under cgroups NVML shows only the job's GPUs, and with a UUID any GPU of the node will do.
         index = int(first) if first.isdecimal() and int(first) < pynvml.nvmlDeviceGetCount() else 0
-        major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(pynvml.nvmlDeviceGetHandleByIndex(index))
+        handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+        major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(handle)
+        name, driver = pynvml.nvmlDeviceGetName(handle), pynvml.nvmlSystemGetDriverVersion()
     except pynvml.NVMLError:
         return None
-    return int(major * 10 + minor)
+    exclusive = False
+    with contextlib.suppress(pynvml.NVMLError):
+        exclusive = pynvml.nvmlDeviceGetComputeMode(handle) == pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS
+    return VisibleGpu(name, int(major * 10 + minor), driver, exclusive)
+
+
+def visible_arch() -> int | None:
+    gpu = visible_gpu()
+    return gpu.arch if gpu else None
 
 
 class Monitor:

@@ -9,8 +9,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from slurmbench._model.errors import SlurmbenchError
-from slurmbench._model.slurm import Slurm
-from slurmbench._store.launches import Ending
+from slurmbench._model.slurm import Ending, Slurm
 
 COMMAND_TIMEOUT_S = 120
 # Any other state, SUSPENDED or one that a later SLURM adds, may still lead to results.

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+DEFAULT_CUDA_HOME = "/usr/local/cuda"
 OLDEST_GCC = 7  # C++17
 OLDEST_GCC_FOR_TORCH = 9
 VOLTA_TORCH = "install a cu126 build of torch below 2.15 (pytorch.org lists the command)"
@@ -25,13 +26,19 @@ class Finding:
         return f"{self.problem}: {self.cure}"
 
 
-def find_cuda_tool(name: str) -> Path | None:
-    """$CUDA_HOME first, then PATH, then pip's CUDA packages and the usual folder."""
+def cuda_tools(name: str) -> list[Path]:
+    """Every copy: in $CUDA_HOME first, then on PATH, then in pip's CUDA packages and the usual folder."""
     homes = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH")]
     folders = [f"{home}/bin" for home in homes if home] + os.get_exec_path()
-    folders += [f"{entry}/nvidia/cu13/bin" for entry in sys.path if entry] + ["/usr/local/cuda/bin"]
-    found = shutil.which(name, path=os.pathsep.join(folders))
-    return Path(found) if found else None
+    folders += [f"{entry}/nvidia/cu13/bin" for entry in sys.path if entry] + [f"{DEFAULT_CUDA_HOME}/bin"]
+    copies: dict[Path, Path] = {}
+    for found in filter(None, (shutil.which(name, path=folder) for folder in folders)):
+        copies.setdefault(Path(found).resolve(), Path(found).absolute())
+    return list(copies.values())
+
+
+def find_cuda_tool(name: str) -> Path | None:
+    return next(iter(cuda_tools(name)), None)
 
 
 def find_nvcc() -> Path | None:

@@ -51,12 +51,6 @@ def load_module(path: Path) -> ModuleType:
     return module
 
 
-def split_reference(reference: str) -> tuple[str, str]:
-    """The two halves of FILE:FUNCTION."""
-    file, _, function = reference.rpartition(":")
-    return file.strip(), function.strip()
-
-
 def attribute(owner: Any, name: str, label: str) -> Any:
     if not hasattr(owner, name):
         valid = [found for found in dir(owner) if found[0] != "_" and callable(getattr(owner, found))]

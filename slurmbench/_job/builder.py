@@ -1,96 +1,111 @@
-"""The builds that a set of cases needs: each distinct one once, several at a time."""
+"""The builds that cases need: each distinct one once, on all cores, ahead of the measuring."""
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
-from typing import TYPE_CHECKING
+import contextlib
+import os
+import threading
+from collections import OrderedDict, defaultdict
+from concurrent.futures import Future
 
-from slurmbench._build.cache import BuildError
-from slurmbench._build.extension import build_extension
-from slurmbench._build.native import build_native
-from slurmbench._build.program import build_program, fill
-from slurmbench._config.cases import label
-from slurmbench._config.schema import Variant
-from slurmbench._host.cpu import granted_cores
-from slurmbench._host.gpu import visible_arch
-from slurmbench._model.errors import Unsupported
-from slurmbench._model.plan import Case
+from slurmbench._build.cache import Built, cached
+from slurmbench._build.runner import Runner
+from slurmbench._host.cpu import granted_cores, granted_memory
+from slurmbench._kinds import typed
+from slurmbench._kinds.base import Target
+from slurmbench._model.errors import BuildError
 
-if TYPE_CHECKING:
-    from slurmbench._config.sweep import Sweep
+BYTES_PER_BUILD = 2**30
+NICEST = 19
 
-DEFAULT_ARCH = 70
-MAX_PARALLEL = 8
-
-Built = Future[tuple[Path, bool]]
-
-
-def check_arch(variant: Variant, arch: int | None) -> None:
-    """Raises Unsupported if the variant cannot run on a GPU of this compute capability, or with none."""
-    if variant.device == "cuda" and arch is None:
-        raise Unsupported("needs a CUDA GPU, and this job has none")
-    if variant.device == "cpu" or arch is None:
-        return
-    if variant.min_arch and arch < variant.min_arch:
-        raise Unsupported(f"needs sm_{variant.min_arch} or later, and this GPU is sm_{arch}")
-    if variant.arch and int(variant.arch.rstrip("af")) != arch:
-        raise Unsupported(f"needs sm_{variant.arch}, and this GPU is sm_{arch}")
+# None if the variant has nothing to build. It raises BuildError or Unsupported.
+Build = Future[Built | None]
 
 
 class Builder:
     """Remembers failures too, so that a broken source is compiled once and not at every point."""
 
-    def __init__(self, variants: dict[str, Variant], arch: int | None) -> None:
-        self.variants, self.arch = variants, arch
-        self.pool = ThreadPoolExecutor(min(MAX_PARALLEL, granted_cores()))
-        self.started: dict[str, Built] = {}
+    def __init__(self, most_at_once: int | None = None) -> None:
+        room = max(1, granted_memory() // BYTES_PER_BUILD)
+        self.width = min(most_at_once or granted_cores(), granted_cores(), room)
+        self._changed = threading.Condition()
+        self._known: dict[str, Build] = {}
+        self._queue: OrderedDict[Build, Target] = OrderedDict()
+        self._threads: list[threading.Thread] = []
+        self._running, self._held = 0, False
+        self._closed = threading.Event()
+        # By the recipe's key, which variants of the same sources and params share.
+        self._turns: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._failures: dict[str, str] = {}
 
-    def start(self, case: Case) -> Built:
-        variant = self.variants[case.variant]
-        settings: object = case.params if variant.sources else None
-        if variant.command:
-            settings = fill(variant.build or [], case.problem | case.params | {"arch": self.arch})
-        recipe = {"sources", "extension", "folder", "flags", "include", "files", "device", "arch", "min_arch"}
-        name = json.dumps([variant.model_dump(include=recipe), settings])
-        if name not in self.started:
-            self.started[name] = self.pool.submit(self._build, variant, case)
-        return self.started[name]
+    def start(self, target: Target, *, urgent: bool = False) -> Build:
+        variant = typed(target.variant)
+        name = repr(
+            [target.plan.created, target.case.variant, target.case.revision, variant.build_values(target)]
+        )
+        with self._changed:
+            if name not in self._known:
+                self._known[name] = Build()
+                self._queue[self._known[name]] = target
+                if len(self._threads) < self.width:
+                    self._threads.append(threading.Thread(target=self._work, daemon=True))
+                    self._threads[-1].start()
+                self._changed.notify_all()
+            if urgent and self._known[name] in self._queue:
+                self._queue.move_to_end(self._known[name], last=False)
+            return self._known[name]
 
-    def finish(self, cases: Iterable[Case]) -> None:
-        """Returns once no compiler is running, as one would disturb the timings."""
-        for built in [self.start(case) for case in cases]:
-            built.exception()
+    def hold(self) -> None:
+        """Returns once no compiler is running. None starts until `release`."""
+        with self._changed:
+            self._held = True
+            self._changed.wait_for(lambda: not self._running)
 
-    def _build(self, variant: Variant, case: Case) -> tuple[Path, bool]:
-        check_arch(variant, self.arch)
-        if variant.sources:
-            return build_native(variant, case.params, self.arch)
-        if variant.extension:
-            return build_extension(variant, self.arch)
-        if variant.command:
-            return build_program(variant, case.problem | case.params, self.arch)
-        return Path(), True
+    def release(self) -> None:
+        with self._changed:
+            self._held = False
+            self._changed.notify_all()
 
+    def close(self) -> None:
+        """Ends the compilers that are running, and drops the rest."""
+        self._closed.set()
+        self.release()
+        for thread in self._threads:
+            thread.join()
 
-def build_sweep(sweep: Sweep, arch: int | None) -> Iterator[tuple[str, str, bool]]:
-    """For each build: its name, what came of it, and whether that is a failure."""
-    builder = Builder(sweep.plan.variants, arch or visible_arch() or DEFAULT_ARCH)
-    builds: dict[Built, Case] = {}
-    for case in sweep.cases:
-        if sweep.plan.variants[case.variant].kind != "python":
-            builds.setdefault(builder.start(case), case)
-    try:
-        for built, case in builds.items():
-            name = case.variant + (f" ({label(case.params)})" if case.params else "")
-            target = f" for sm_{builder.arch}" if sweep.plan.variants[case.variant].device == "cuda" else ""
+    def _work(self) -> None:
+        # On Linux this holds for the thread and the compilers that it starts, so the worker comes first.
+        with contextlib.suppress(OSError):
+            os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), NICEST)
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._closed.is_set() or (self._queue and not self._held))
+                if self._closed.is_set():
+                    return
+                build, target = self._queue.popitem(last=False)
+                self._running += 1
             try:
-                yield name, ("cached" if built.result()[1] else "built") + target, False
-            except Unsupported as reason:
-                yield name, f"skipped: {reason}", False
-            except BuildError as error:
-                yield name, f"failed\n{error}", True
-    finally:
-        builder.pool.shutdown(cancel_futures=True)
+                build.set_result(self._build(target))
+            except Exception as error:
+                build.set_exception(error)
+            with self._changed:
+                self._running -= 1
+                self._changed.notify_all()
+
+    def _build(self, target: Target) -> Built | None:
+        variant = typed(target.variant)
+        variant.require_arch(target.arch)
+        recipe = variant.recipe(target)
+        if recipe is None:
+            return None
+        with self._turns[recipe.key]:
+            if recipe.key not in self._failures:
+                try:
+                    return cached(recipe, Runner(target.plan.measure.build_timeout, self._closed))
+                except BuildError as error:
+                    self._failures[recipe.key] = str(error)
+                except OSError as error:
+                    raise BuildError(
+                        f"{error}: make room, or set SLURMBENCH_CACHE to another folder"
+                    ) from None
+        raise BuildError(variant.reworded(self._failures[recipe.key]))

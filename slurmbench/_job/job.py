@@ -1,4 +1,4 @@
-"""The job: measures what its shards lack, and writes each result down as it comes."""
+"""The job: takes its shards in turn, and stops in good order on a signal or an error."""
 
 from __future__ import annotations
 
@@ -6,34 +6,21 @@ import contextlib
 import errno
 import os
 import signal
-import socket
 import traceback
-from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from slurmbench._host import slurm
 from slurmbench._host.signals import repeated_if_dropped
+from slurmbench._job.shard import ShardAttempt, Stop
+from slurmbench._job.supervisor import Supervisor
+from slurmbench._kinds import opened
 from slurmbench._model.errors import SlurmbenchError
-from slurmbench._model.plan import Case
-from slurmbench._schedule.grid import batches
-from slurmbench._store import history, journal
-from slurmbench._store.journal import Record
+from slurmbench._model.status import StopReason
 from slurmbench._store.launches import Launch, read_launches
 from slurmbench._store.run import Run
 
-if TYPE_CHECKING:
-    from slurmbench._job.supervisor import Supervisor
-
 _STOP_SIGNALS = (signal.SIGUSR2, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-
-
-class _Stop(BaseException):
-    """Not an Exception, so that nothing on the way up takes it for a case's failure."""
-
-    def __init__(self, reason: str, detail: str = "") -> None:
-        self.reason, self.detail = reason, detail
 
 
 def run_slurm_job(folder: str, launch: int, shards: list[int]) -> None:
@@ -45,21 +32,21 @@ def run_slurm_job(folder: str, launch: int, shards: list[int]) -> None:
 
 def run_job(run: Run, number: int, shards: list[int], job_id: str, restart: int = 0) -> None:
     launch = read_launches(run)[number]
-    work = [_Shard(run, shard, job_id, launch, restart) for shard in shards]
+    work = [ShardAttempt(run, shard, job_id, launch, restart) for shard in shards]
     stop = _attempt(run, launch, work, restart)
     for shard in work:
         shard.stop(stop)
     _say(f"job {job_id} stops: {stop.detail or stop.reason.replace('_', ' ')}")
-    if launch.slurm and stop.reason in (history.TIME_LIMIT, history.SIGNAL):
+    if launch.slurm and stop.reason in (StopReason.TIME_LIMIT, StopReason.SIGNAL):
         _carry_on(stop, work, job_id, may_requeue=restart < launch.slurm.max_requeues)
-    if stop.reason != history.DONE:
+    if stop.reason != StopReason.DONE:
         raise SystemExit(1)
 
 
-def _attempt(run: Run, launch: Launch, work: list[_Shard], restart: int) -> _Stop:
+def _attempt(run: Run, launch: Launch, work: list[ShardAttempt], restart: int) -> Stop:
     try:
         try:
-            with repeated_if_dropped(_Stop, _raise):
+            with repeated_if_dropped(Stop, _raise):
                 _handle_signals(_raise_stop)
                 for shard in work:
                     shard.start()
@@ -68,43 +55,37 @@ def _attempt(run: Run, launch: Launch, work: list[_Shard], restart: int) -> _Sto
                 _measure(run, launch, work)
         finally:
             _handle_signals(signal.SIG_IGN)
-    except _Stop as stop:
+    except Stop as stop:
         return stop
     except SlurmbenchError as error:
-        return _Stop(history.ERROR, f"{error}. {error.tip}" if error.tip else str(error))
+        return Stop(StopReason.ERROR, f"{error}. {error.tip}" if error.tip else str(error))
     except Exception as error:
         if isinstance(error, OSError) and error.errno in _NO_ROOM:
-            return _Stop(history.DISK_FULL, str(error))
+            return Stop(StopReason.DISK_FULL, str(error))
         _say(traceback.format_exc())
-        return _Stop(history.ERROR, f"{type(error).__name__}: {error}")
-    return _Stop(history.DONE)
+        return Stop(StopReason.ERROR, f"{type(error).__name__}: {error}")
+    return Stop(StopReason.DONE)
 
 
-def _measure(run: Run, launch: Launch, work: list[_Shard]) -> None:
-    from slurmbench._job.supervisor import Supervisor
-
+def _measure(run: Run, launch: Launch, work: list[ShardAttempt]) -> None:
     gpu_required = launch.slurm is not None and launch.slurm.asks_for_gpu(run.plan.needs_cuda)
     if launch.slurm and not gpu_required:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""  # without cgroups, a job sees its neighbours' GPUs
-    with Supervisor(run, gpu_required=gpu_required) as supervisor:
-        machine = supervisor.start()
-        ceilings: list[Record] = []
+    with Supervisor(opened(run.plan, run.sources), run.sources, gpu_required) as supervisor:
         for shard in work:
-            shard.write([machine, *ceilings])
-            ceilings += shard.measure(supervisor)
-    if run.plan.profile.tool != "none":
-        from slurmbench._profile import profile_cases
-
-        for shard in work:
-            shard.write(profile_cases(run, shard.unprofiled(machine), machine))
+            shard.measure(supervisor)
+        for shard in work if run.plan.measure.sanitize else ():
+            shard.sanitize(supervisor)
+        for shard in work if run.plan.profile.tool != "none" else ():
+            shard.profile(supervisor)
 
 
-def _carry_on(stop: _Stop, work: list[_Shard], job_id: str, *, may_requeue: bool) -> None:
+def _carry_on(stop: Stop, work: list[ShardAttempt], job_id: str, *, may_requeue: bool) -> None:
     """Requeues the job after a time limit, or a preemption that would cancel it; never after scancel."""
-    if stop.reason == history.SIGNAL:
+    if stop.reason == StopReason.SIGNAL:
         fields = slurm.show_job(job_id)
         if fields.get("Reason") == "TimeLimit":  # the warning came before the job could hear it
-            stop = _Stop(history.TIME_LIMIT)
+            stop = Stop(StopReason.TIME_LIMIT)
             for shard in work:
                 shard.stop(stop)
         elif not fields.get("PreemptTime", "")[:1].isdigit():
@@ -114,7 +95,7 @@ def _carry_on(stop: _Stop, work: list[_Shard], job_id: str, *, may_requeue: bool
             slurm.call("scontrol", "requeue", job_id)
         except SlurmbenchError as error:
             for shard in work:
-                shard.stop(_Stop(stop.reason, f"{stop.detail} (SLURM would not requeue it: {error})".strip()))
+                shard.stop(Stop(stop.reason, f"{stop.detail} (SLURM would not requeue it: {error})".strip()))
 
 
 def _handle_signals(handler: signal._HANDLER) -> None:
@@ -125,8 +106,8 @@ def _handle_signals(handler: signal._HANDLER) -> None:
 def _raise_stop(number: int, frame: object) -> None:
     _handle_signals(signal.SIG_IGN)  # a second signal must not cut the clean-up short
     if number == signal.SIGUSR2:
-        raise _Stop(history.TIME_LIMIT)
-    raise _Stop(history.SIGNAL, signal.Signals(number).name)
+        raise Stop(StopReason.TIME_LIMIT)
+    raise Stop(StopReason.SIGNAL, signal.Signals(number).name)
 
 
 def _raise(error: BaseException) -> None:
@@ -136,71 +117,3 @@ def _raise(error: BaseException) -> None:
 def _say(text: str) -> None:
     with contextlib.suppress(OSError):  # the log's disk may be full
         print(f"slurmbench: {text}", flush=True)
-
-
-class _Shard:
-    """One attempt at one shard."""
-
-    def __init__(self, run: Run, shard: int, job_id: str, launch: Launch, restart: int) -> None:
-        self._history = history.History(run, shard)
-        self._journal = history.new_journal(run, shard, job_id)
-        self._retry_before = launch.number if launch.retry_failed else 0
-        self._order = (launch.number, restart)
-        self._header = {
-            "type": "attempt",
-            "job_id": job_id,
-            "launch": launch.number,
-            "restart": restart,
-            "retry_failed": launch.retry_failed,
-            "host": socket.gethostname(),
-        }
-
-    def start(self) -> None:
-        self.write([self._header])
-
-    def write(self, records: Iterable[Record]) -> None:
-        for record in records:
-            journal.append(self._journal, record)
-
-    def measure(self, supervisor: Supervisor) -> list[Record]:
-        """Returns the ceilings, which the supervisor yields once for all the job's shards."""
-        ceilings = []
-        self._history.refresh()
-        for batch in batches(self._history, retry_before=self._retry_before):
-            if cases := self._still_wanted(batch):
-                self.write([{"type": "begin", "cases": [case.case_id for case in cases]}])
-                for record in supervisor.measure(cases):
-                    self.write([record])
-                    if record["type"] == "ceilings":
-                        ceilings.append(record)
-        return ceilings
-
-    def _still_wanted(self, cases: list[Case]) -> list[Case]:
-        """A node that SLURM has given up on can go on running, so another copy may be at work."""
-        self._history.refresh()
-        if any(attempt.order[:2] > self._order for attempt in self._history.attempts):
-            raise _Stop(history.SUPERSEDED, "a newer copy of the job has taken over")
-        return [c for c in cases if self._history.lacks_result(c.case_id, retry_before=self._retry_before)]
-
-    def unprofiled(self, machine: Record) -> list[Case]:
-        """Counters from one model of GPU would mislead beside times from another."""
-        self._history.refresh()
-        here = (machine["cpu"]["name"], machine["gpu"] and machine["gpu"]["name"])
-        timed = {
-            case_id
-            for case_id, entry in self._history.results.items()
-            if entry.status in ("ok", "unchecked") and entry.device in here
-        }
-        wanted = timed - self._history.profiles.keys()
-        return [case for case in self._history.cases if case.case_id in wanted]
-
-    def has_work(self) -> bool:
-        self._history.refresh()
-        profiling = self._history.run.plan.profile.tool != "none"
-        return profiling or bool(batches(self._history, retry_before=self._retry_before))
-
-    def stop(self, stop: _Stop) -> None:
-        with contextlib.suppress(OSError):
-            if stop.reason == history.DISK_FULL:
-                history.full_marker(self._journal).touch()
-            self.write([{"type": "stop", "reason": stop.reason, "detail": stop.detail}])

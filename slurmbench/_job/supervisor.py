@@ -1,195 +1,186 @@
-"""Feeds cases to a long-lived child, and replaces the child after a crash, hang or CUDA error.
+"""Measures the cases of a point in turns. It holds their samples, so a worker that crashes loses none.
 
 Nothing here imports torch or touches CUDA.
 """
 
 from __future__ import annotations
 
-import collections
-import contextlib
-import json
-import os
-import signal
-import socket
-import subprocess
-import sys
-import threading
-import time
-from collections.abc import Iterator, Sequence
-from typing import IO
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
-from slurmbench._host.cpu import granted_cores
-from slurmbench._host.process import spawn
+from slurmbench._host.gpu import visible_gpu
+from slurmbench._job.builder import Builder
 from slurmbench._job.sanitizer import locate_fault
-from slurmbench._model.errors import SlurmbenchError
-from slurmbench._model.plan import Case
-from slurmbench._model.protocol import BEAT_SECONDS, OUTPUT_MARK, Channel, Record, failure
-from slurmbench._store.run import Run
-
-TAIL_LINES = 5
-LINE_LIMIT = 2**16
-# When SLURM kills the whole job the child may die first. This pause lets the supervisor die too,
-# before it blames a case.
-KILL_GRACE_SECONDS = 1
-
-
-class _Ended(Exception):
-    """The child died or hung; the arguments are a status and a detail."""
-
-
-class _Child:
-    def __init__(self, run: Run, stack: contextlib.ExitStack) -> None:
-        ours, theirs = socket.socketpair()
-        self.channel = Channel(ours.detach())
-        stack.callback(self.channel.connection.close)
-        self.step: Record = {"case_id": None, "doing": "starting", "limit": None}
-        self.tail: collections.deque[tuple[str, str]] = collections.deque(maxlen=TAIL_LINES)
-        argv = [
-            sys.executable,
-            "-B",
-            "-u",
-            "-m",
-            "slurmbench._measure.child",
-            str(run.folder),
-            str(theirs.fileno()),
-        ]
-        with theirs:
-            self.process = stack.enter_context(
-                spawn(
-                    argv,
-                    pass_fds=[theirs.fileno()],
-                    stdout=subprocess.PIPE,
-                    stderr=subprocess.STDOUT,
-                    env=os.environ | {"OMP_NUM_THREADS": str(granted_cores())},
-                )
-            )
-        self.relay = threading.Thread(target=self._relay, args=[self.process.stdout], daemon=True)
-        self.relay.start()
-
-    def _relay(self, output: IO[bytes]) -> None:
-        owner = ""
-        with output:
-            while line := output.readline(LINE_LIMIT):
-                before, mark, after = line.partition(OUTPUT_MARK)
-                if text := before.decode(errors="replace").rstrip():
-                    self.tail.append((owner, text))
-                    # With the disk full the child must still be drained, or it would seem to hang.
-                    with contextlib.suppress(OSError, ValueError):
-                        print(f"[{owner}] {text}" if owner else text, flush=True)
-                if mark:
-                    owner = after.decode(errors="replace").strip()
-
-    def receive(self) -> Record:
-        """The next message that is not a step."""
-        waited = 0.0
-        while True:
-            limit = self.step["limit"]
-            # Counted in polls, so that time spent suspended is not held against the case.
-            if not self.channel.connection.poll(BEAT_SECONDS):
-                waited += BEAT_SECONDS
-                if self.process.poll() is not None:
-                    raise self._death()
-                if limit is not None and waited > limit + BEAT_SECONDS:
-                    raise _Ended(
-                        "timeout", f"{self.step['doing']} took over {limit:g} s (see measure.timeout)"
-                    )
-                continue
-            try:
-                message = self.channel.receive()
-            except (EOFError, OSError):
-                raise self._death() from None
-            if message["type"] != "step":
-                return message
-            self.step, waited = message, 0.0
-
-    def _death(self) -> _Ended:
-        code = self.process.wait()
-        self.relay.join(KILL_GRACE_SECONDS)
-        if code == -signal.SIGKILL:
-            time.sleep(KILL_GRACE_SECONDS)
-            return _Ended("out_of_memory", f"killed during {self.step['doing']}, most likely for memory")
-        how = f"{signal.strsignal(-code)} (signal {-code})" if code < 0 else f"exit with status {code}"
-        last = [text for owner, text in self.tail if owner == (self.step["case_id"] or "")]
-        return _Ended("crashed", "\n".join([f"{how} during {self.step['doing']}", *last]))
+from slurmbench._job.session import CaseOver, Session
+from slurmbench._job.supply import Supply
+from slurmbench._kinds import typed
+from slurmbench._model.plan import Case, Plan
+from slurmbench._model.protocol import BuiltCase, Finish, Open, Opened, Start, Turn
+from slurmbench._model.records import Ceilings, Result
+from slurmbench._model.samples import Tally
+from slurmbench._model.section import Values
+from slurmbench._model.status import Status
+from slurmbench._schedule.sampling import StoppingRule, UntilPrecise
 
 
 class Supervisor:
-    def __init__(self, run: Run, gpu_required: bool = False) -> None:
-        self.run, self.gpu_required = run, gpu_required
-        self._stack = contextlib.ExitStack()
-        self._child: _Child | None = None
-        self._machine: Record = {}
-        self._ceilings: list[str] = []
+    """`plan` has absolute paths, and `root` is the folder of the user's code."""
+
+    def __init__(self, plan: Plan, root: Path, gpu_required: bool = False) -> None:
+        self.plan, self.start = plan, Start(plan, root)
+        self.session, self.builder = Session(self.start, gpu_required), Builder()
+        self.ceilings: dict[bool, Ceilings | None] = {}  # by whether they are the GPU's
+        self._point: Values | None = None
         self._faults: dict[str, str] = {}
 
     def __enter__(self) -> Supervisor:
+        """Raises SlurmbenchError if nothing can be measured here."""
+        try:
+            self.machine = self.session.machine
+            gpu = visible_gpu() if self.machine.gpu else None
+            self._one_context = bool(gpu and gpu.exclusive)
+            self.use(self.plan)
+        except BaseException:
+            self.__exit__()
+            raise
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._stop()
+        self.session.stop()
+        self.builder.close()
 
-    def _stop(self) -> None:
-        child, self._child = self._child, None
-        self._stack.close()
-        if child:
-            child.relay.join(KILL_GRACE_SECONDS)
+    def use(self, plan: Plan) -> None:
+        """Goes on with other variants, of the same workload and settings."""
+        self.plan = plan
+        self.supply = Supply(
+            plan, self.machine.gpu.arch if self.machine.gpu else None, self.builder, self.session
+        )
 
-    def start(self) -> Record:
-        """The machine record. Raises SlurmbenchError if nothing can be measured here."""
-        self._running()
-        return self._machine
+    def on_gpu(self, case: Case) -> bool:
+        return self.machine.gpu is not None and self.plan.variant_of(case).device != "cpu"
 
-    def _running(self) -> _Child:
-        if self._child is None:
-            self._child = child = _Child(self.run, self._stack)
-            try:
-                machine = child.receive()
-            except _Ended as ended:
-                raise SlurmbenchError(f"the worker could not start: {ended.args[1]}") from None
-            # A GPU that falls off the bus mid-job must not turn the remaining cases into CPU cases.
-            if (self.gpu_required or self._machine.get("gpu")) and not machine["gpu"]:
-                raise SlurmbenchError(
-                    f"this job needs a GPU and {machine['host']} offers none that it can use",
-                    "; ".join(machine["warnings"])
-                    or "Check slurm.gres, and that nvidia-smi works on that node.",
-                )
-            self._machine = machine
-        return self._child
-
-    def measure(self, cases: Sequence[Case]) -> Iterator[Record]:
+    def measure(self, cases: Sequence[Case], rule: StoppingRule | None = None) -> Iterator[Result | Ceilings]:
         """One result for each of a point's cases, and the ceilings of a device first used."""
-        waiting = {case.case_id: case for case in cases}
-        while waiting:
-            child = self._running()
-            request = {"cases": [vars(case) for case in waiting.values()], "ceilings": self._ceilings}
-            with contextlib.suppress(OSError):  # if the child is dead, receive() says why
-                child.channel.send(request)
-            try:
-                while (record := child.receive())["type"] != "done":
-                    if record["type"] == "ceilings":
-                        self._ceilings.append(record["device"])
-                        yield record
-                        continue
-                    case = waiting.pop(record["case_id"])
-                    if record.pop("poisoned", False):
-                        self._stop()
-                        yield self._with_fault(case, record) if record.pop("memory_fault") else record
-                        break
-                    yield record
-            except _Ended as ended:
-                self._stop()
-                if waiting:
-                    blamed = (
-                        child.step["case_id"] if child.step["case_id"] in waiting else next(iter(waiting))
-                    )
-                    yield failure(waiting.pop(blamed).case_id, *ended.args)
+        if cases[0].point != self._point:
+            self.session.forget()
+        self._point, by_id = cases[0].point, {case.case_id: case for case in cases}
+        ready = []
+        for item in self.supply.built(cases):
+            if isinstance(item, BuiltCase):
+                ready.append(item)
+            else:
+                yield self._placed(by_id[item.case_id], item)
+        for context in (True, False):
+            if group := [built for built in ready if self._may_hold_context(built) == context]:
+                self.session.use_context(context)
+                try:
+                    yield from self._new_ceilings(group)
+                    yield from self._in_batches(group, rule or UntilPrecise(self.plan.measure))
+                finally:
+                    self.builder.release()
 
-    def _with_fault(self, case: Case, record: Record) -> Record:
+    def _may_hold_context(self, built: BuiltCase) -> bool:
+        """A GPU in EXCLUSIVE_PROCESS mode has room for one context, and a command needs it for itself."""
+        return not (self._one_context and typed(built.variant).OWN_PROCESS and self.on_gpu(built.case))
+
+    def _new_ceilings(self, cases: list[BuiltCase]) -> Iterator[Ceilings]:
+        for on_gpu in {self.on_gpu(built.case) for built in cases} - self.ceilings.keys():
+            if not on_gpu:
+                self.builder.hold()
+            self.ceilings[on_gpu] = found = self.session.ceilings(on_gpu)
+            if found:
+                yield found
+
+    def _in_batches(self, cases: list[BuiltCase], rule: StoppingRule) -> Iterator[Result]:
+        queues = deque([deque(cases)])
+        while queues:
+            batch = _Batch(self.session, rule, self._before_request)
+            for built, outcome in batch.run(queues[0]):
+                result = outcome.result if isinstance(outcome, CaseOver) else outcome
+                if result.status is Status.OUT_OF_MEMORY and batch.size > 1:
+                    queues.append(deque([built]))  # it may fit alone
+                    continue
+                if isinstance(outcome, CaseOver) and outcome.memory_fault:
+                    result = self._with_fault(built, result)
+                yield self._placed(built.case, result).but(fingerprint=built.fingerprint)
+            if not queues[0]:
+                queues.popleft()
+            if queues or batch.was_full:
+                self.session.forget()
+
+    def _before_request(self, built: BuiltCase, tally: Tally | None) -> None:
+        """No compiler runs while a time is taken that depends on the host's cores."""
+        by_host = (
+            typed(built.variant).OWN_PROCESS or self.plan.measure.phases or (tally and tally.synchronises)
+        )
+        if by_host or not self.on_gpu(built.case):
+            self.builder.hold()
+
+    def _placed(self, case: Case, result: Result) -> Result:
+        if result.status is Status.SKIPPED:
+            return result
+        if self.machine.gpu and self.on_gpu(case):
+            return result.but(device=self.machine.gpu.name, device_id=self.machine.gpu.uuid)
+        return result.but(device=self.machine.cpu.name, device_id=self.machine.host)
+
+    def _with_fault(self, built: BuiltCase, result: Result) -> Result:
         """The sanitizer is slow, so it runs for the first fault of each variant and params."""
-        kernel = json.dumps([case.variant, case.params])
-        if kernel in self._faults:
-            found = self._faults[kernel]
-        else:
-            found = locate_fault(self.run, case)
-            self._faults[kernel] = found and f"In case {case.case_id} of this variant, {found}"
-        return record | {"detail": f"{record['detail']}\n{found}".strip()}
+        found = self._faults.get(built.case.setting)
+        if found is None:
+            found = locate_fault(self.start, built)
+            self._faults[built.case.setting] = found and f"In case {result.case_id} of this variant, {found}"
+        return result.but(detail=f"{result.detail}\n{found}".strip())
+
+
+class _Batch:
+    """As many cases as fit in memory together. They take turns, so drift falls on every one alike."""
+
+    def __init__(
+        self, session: Session, rule: StoppingRule, before_request: Callable[[BuiltCase, Tally | None], None]
+    ) -> None:
+        self.session, self.rule, self.before_request = session, rule, before_request
+        self.size, self.was_full = 0, False
+        self._live: dict[str, tuple[BuiltCase, Tally]] = {}
+
+    def run(self, waiting: deque[BuiltCase]) -> Iterator[tuple[BuiltCase, Result | CaseOver]]:
+        """Takes its cases from the front of `waiting`."""
+        while waiting and not self.was_full:
+            self.size += 1
+            yield from self._trying(waiting.popleft(), self._join)
+        while wanting := [built for built, tally in self._live.values() if not self.rule.is_enough(tally)]:
+            for built in wanting:
+                yield from self._trying(built, self._turn)
+        for built, _ in list(self._live.values()):
+            yield from self._trying(built, self._finish)
+
+    def _trying(
+        self, built: BuiltCase, step: Callable[[BuiltCase], Result | None]
+    ) -> Iterator[tuple[BuiltCase, Result | CaseOver]]:
+        try:
+            outcome: Result | CaseOver | None = step(built)
+        except CaseOver as over:
+            outcome = over
+        if outcome is not None:
+            self._live.pop(built.case.case_id, None)
+            yield built, outcome
+
+    def _join(self, built: BuiltCase) -> None:
+        self.before_request(built, None)
+        opened = self.session.ask(Open(built), Opened)
+        self._live[built.case.case_id], self.was_full = (built, opened.tally), opened.full
+
+    def _tally(self, built: BuiltCase) -> Tally:
+        """After another case's crash, this opens the case again in the new worker."""
+        _, tally = self._live[built.case.case_id]
+        self.before_request(built, tally)
+        if built.case.case_id not in self.session.open_cases:
+            self.session.ask(Open(built), Opened)
+        return tally
+
+    def _turn(self, built: BuiltCase) -> None:
+        self._tally(built).add(self.session.ask(Turn(built.case.case_id), Tally))
+
+    def _finish(self, built: BuiltCase) -> Result:
+        tally = self._tally(built)
+        return self.session.ask(Finish(built.case.case_id, tally, self.rule.is_brief(tally)), Result)

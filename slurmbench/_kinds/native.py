@@ -1,4 +1,4 @@
-"""Calling a library through the entry point of slurmbench.h."""
+"""`sources`: a library with the entry point of slurmbench.h."""
 
 from __future__ import annotations
 
@@ -6,22 +6,94 @@ import contextlib
 import ctypes
 from collections.abc import Iterator, Sequence
 from ctypes import POINTER, c_char_p, c_double, c_int32, c_int64, c_size_t, c_void_p
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal
 
-import torch
+from typing_extensions import Self
 
-from slurmbench._build.cache import BuildError
-from slurmbench._build.native import LIBRARY
+from slurmbench._build.cache import Recipe, contents
+from slurmbench._build.native import LIBRARY, REFUSALS, Compiler, compiler_report, literal, macro_flags
+from slurmbench._build.runner import Runner
 from slurmbench._host.cpu import granted_cores
-from slurmbench._kinds.base import Failed, Setting, Subject
-from slurmbench._measure.memory import Buffer, Spec
-from slurmbench._measure.problem import Tensors
-from slurmbench._model.errors import Unsupported
+from slurmbench._kinds import cpp_names
+from slurmbench._kinds.base import Operands, Setting, Subject, Target, check_sees, seen_inputs
+from slurmbench._kinds.compiled import Compiled
+from slurmbench._kinds.sources import NATIVE_SUFFIXES
+from slurmbench._model.errors import BuildError, Failed, Unsupported
+from slurmbench._model.section import AnyCase, Strings, Values
+from slurmbench._model.status import Direction
+from slurmbench._model.tensors import Spec
+from slurmbench._model.variant import BadKey, Holds, Origin
 
 ABI_VERSION, MAX_DIMS, MESSAGE_SIZE, UNSUPPORTED = 1, 8, 512, 1
-DTYPES = (
-    *(torch.float32, torch.float16, torch.bfloat16, torch.float64),
-    *(torch.int8, torch.uint8, torch.int16, torch.int32, torch.int64, torch.bool),
-)
+CUDA_OUT_OF_MEMORY = 2
+DTYPES = ("float32", "float16", "bfloat16", "float64", "int8", "uint8", "int16", "int32", "int64", "bool")
+
+
+class NativeVariant(Compiled):
+    KEYS: ClassVar[tuple[str, ...]] = ("sources",)
+    PATHS: ClassVar[dict[str, Holds]] = Compiled.PATHS | {"sources": Holds.FILE}
+
+    sources: Strings = []
+    """C++ or CUDA files: with the entry point of slurmbench.h, or beside `launch` as they are."""
+    devices: list[int] = []
+    """The CUDA ordinals that a native kernel is given; by default all the job's GPUs."""
+    memory: Annotated[Literal["explicit", "unified"], AnyCase] = "explicit"
+    zeroed: bool = False
+    """Outputs and scratch are zeros when the kernel starts. Filling them is not timed."""
+    strides: bool = False
+    """It takes inputs that are not contiguous."""
+    sees: Strings = []
+    """The inputs that the untimed step may read, such as weights to pack."""
+
+    def checked(self, origin: Origin) -> NativeVariant:
+        return self._checked(origin, self._checked_keys("sources", NATIVE_SUFFIXES, cuda=self.has_cu_file()))
+
+    def _checked(self, origin: Origin, changes: dict[str, Any]) -> Self:
+        check_sees(self.sees, origin.workload)
+        if self.kernel and self.device == "cuda" and not self.is_cuda():
+            raise BadKey("device", f"{self.kernel} runs on the CPU")
+        changes["device"] = changes["device"] or "cpu"
+        if changes["device"] != "cuda" and (self.memory == "unified" or self.devices):
+            raise BadKey(None, "`memory` and `devices` apply only to CUDA kernels")
+        return self.model_copy(update=changes)
+
+    def is_cuda(self) -> bool:
+        return self.has_cu_file()
+
+    def compiled_params(self, target: Target) -> Values:
+        """On the CPU, `threads` is given with each call."""
+        given = {name: value for name, value in target.case.params.items() if value is not None}
+        return {name: value for name, value in given.items() if name != "threads" or self.device != "cpu"}
+
+    def build_values(self, target: Target) -> object:
+        return self.compiled_params(target)
+
+    def recipe(self, target: Target) -> Recipe:
+        compiler = Compiler.find(self.arch or target.arch, cuda=self.is_cuda())
+        code = cpp_names.code_of(map(cpp_names.read, self.with_headers()))
+        macros, constants = {}, ""
+        for name, value in self.compiled_params(target).items():
+            # A macro would break `template <int TILE>`. A constant is only hidden inside the template.
+            match cpp_names.template_parameter(code, name.upper()):
+                case None:
+                    macros[name.upper()] = value
+                case "class" | "typename":
+                    constants += f"using {name.upper()} = {value};\n"
+                case _:
+                    constants += f"constexpr auto {name.upper()} = {literal(value)};\n"
+
+        def build(folder: Path, runner: Runner) -> None:
+            (folder / "params.h").write_text(constants, encoding="utf-8")
+            before = [*macro_flags(macros), "-include", str(folder / "params.h")]
+            before += [f"-I{each}" for each in self.include]
+            runner.run(compiler.command(before, self.sources, self.flags), folder)
+
+        facts = [compiler.identity, compiler.flags, macros, constants, self.flags, contents([REFUSALS])]
+        return Recipe(Path(self.sources[0]).stem, self.compiled_files(), facts, build)
+
+    def load(self, setting: Setting) -> Subject:
+        return NativeCall(setting, self)
 
 
 class _Tensor(ctypes.Structure):
@@ -39,95 +111,153 @@ class _Call(ctypes.Structure):
         *(("inputs", POINTER(_Tensor)), ("outputs", POINTER(_Tensor)), ("values", POINTER(_Value))),
         *(("devices", POINTER(c_int32)), ("stream", c_void_p), ("workspace", c_void_p)),
         *(("workspace_bytes", c_size_t), ("message", POINTER(ctypes.c_char))),
+        ("input_strides", POINTER(c_int64 * MAX_DIMS)),
+        *(("output_gradients", POINTER(_Tensor)), ("input_gradients", POINTER(_Tensor))),
     )
 
 
+def require_describable(dtypes: Sequence[str]) -> None:
+    for dtype in dtypes:
+        if dtype not in DTYPES:
+            raise Unsupported(f"slurmbench.h cannot describe a {dtype} tensor")
+
+
 def _described(specs: Sequence[Spec]) -> ctypes.Array[_Tensor]:
-    for each in specs:
-        if each.dtype not in DTYPES or len(each.shape) > MAX_DIMS:
-            raise Unsupported(
-                f"slurmbench.h cannot describe a {each.dtype} tensor of shape {list(each.shape)}"
-            )
+    require_describable([each.dtype for each in specs])
+    if any(len(each.shape) > MAX_DIMS for each in specs):
+        raise Unsupported(f"slurmbench.h cannot describe a tensor of over {MAX_DIMS} dimensions")
     tensors = (_Tensor(None, DTYPES.index(each.dtype), len(each.shape), each.shape) for each in specs)
     return (_Tensor * len(specs))(*tensors)
 
 
-class Native(Subject):
-    def __init__(self, setting: Setting) -> None:
+class NativeCall(Subject):
+    given_memory = True
+
+    def __init__(self, setting: Setting, variant: NativeVariant) -> None:
         super().__init__(setting)
+        self.zeroed, self.unified = variant.zeroed, variant.memory == "unified"
+        self.sees = seen_inputs(variant.sees, setting.task)
         try:
             self.library = ctypes.CDLL(str(setting.built / LIBRARY))
         except OSError as error:
             raise BuildError(str(error).rpartition(f"{LIBRARY}: ")[2]) from None
         if not hasattr(self.library, "sb_run"):
-            raise BuildError("the sources define no sb_run; include <slurmbench.h> before defining it")
+            raise BuildError(
+                "the sources define no sb_run. Give the variant a `launch` line, or include <slurmbench.h> "
+                "and define it"
+            )
+        if self.sees and not hasattr(self.library, "sb_prepare"):
+            raise BuildError("the variant has `sees`, and its sources define no sb_prepare")
+        if setting.task.direction is not Direction.FORWARD and not hasattr(self.library, "sb_backward"):
+            raise Unsupported("it has no backward pass")
+        for index, spec in enumerate(setting.task.input_specs):
+            if spec.strides and not variant.strides:
+                raise Unsupported(
+                    f"input {index} has the strides {list(spec.strides)}, and the variant does not say "
+                    "`strides: true`"
+                )
         self.run = self.library.sb_run
-        self.last_error = getattr(self.library, "sb_last_cuda_error", None)
-        if self.last_error:
-            self.last_error.restype = c_char_p
+        self.take_error = getattr(self.library, "sb_take_cuda_error", lambda: 0)
         self.message = ctypes.create_string_buffer(MESSAGE_SIZE)
-        self.arguments = self._arguments()
+        self.arguments = self._arguments(variant)
         self.pointer = ctypes.pointer(self.arguments)
+        self._set_values(setting.task.numbers)
         if hasattr(self.library, "sb_plan"):
             self._check(self.library.sb_plan(self.pointer))
-        self.held_bytes = (
-            sum(each.nbytes for each in setting.problem.output_specs) + self.arguments.workspace_bytes
-        )
-        self.allocate("unified" if setting.variant.memory == "unified" else "torch")
+        self.workspace_bytes = self.arguments.workspace_bytes
 
-    def _arguments(self) -> _Call:
-        setting = self.setting
-        visible = range(torch.cuda.device_count() if setting.device.is_gpu else 0)
-        devices = setting.variant.devices or list(visible)
+    def _arguments(self, variant: NativeVariant) -> _Call:
+        import torch
+
+        task = self.setting.task
+        visible = range(torch.cuda.device_count() if self.setting.on_gpu else 0)
+        devices = variant.devices or list(visible)
         if devices and (devices[0] != 0 or not set(devices) <= set(visible)):
             raise Unsupported(
                 f"devices {devices} must start with 0 and be among the job's {len(visible)} GPUs"
             )
-        values = [
-            _Value(name.encode(), str(value).encode(), 0 if isinstance(value, str) else value)
-            for name, value in setting.problem.values.items()
-            if value is not None
-        ]
-        inputs, outputs = _described(setting.problem.input_specs), _described(setting.problem.output_specs)
+        strides = [(c_int64 * MAX_DIMS)(*spec.all_strides[:MAX_DIMS]) for spec in task.input_specs]
         return _Call(
-            *(ABI_VERSION, len(inputs), len(outputs), len(values), len(devices), setting.threads),
-            *(inputs, outputs, (_Value * len(values))(*values), (c_int32 * len(devices))(*devices)),
+            abi_version=ABI_VERSION,
+            threads=self.setting.threads,
+            input_count=len(task.input_specs),
+            output_count=len(task.output_specs),
+            device_count=len(devices),
+            inputs=_described(task.input_specs),
+            outputs=_described(task.output_specs),
+            input_gradients=_described(task.input_specs),
+            output_gradients=_described(task.output_specs),
+            input_strides=(c_int64 * MAX_DIMS * len(strides))(*strides),
+            devices=(c_int32 * len(devices))(*devices),
             message=self.message,
         )
 
+    def _set_values(self, numbers: dict[int, float]) -> None:
+        task = self.setting.task
+        named = list(task.point.items())
+        for index, number in numbers.items():
+            named += [(name, number) for name in (f"input{index}", task.code.name(index))]
+        values = [
+            _Value(name.encode(), str(value).encode(), 0 if isinstance(value, str) else value)
+            for name, value in named
+            if value is not None
+        ]
+        self.arguments.values, self.arguments.value_count = (_Value * len(values))(*values), len(values)
+
     def _check(self, code: int) -> None:
         # Read even after a failure, or the error would wait there for the next case of this library.
-        refused = self.last_error and self.last_error()
+        error = self.take_error()
+        if not code and not error:
+            return
+        said = self.message.value.decode(errors="replace")
         if code == UNSUPPORTED:
-            raise Unsupported(self.message.value.decode(errors="replace") or "the kernel declined")
-        if code:
-            raise Failed(self.message.value.decode(errors="replace") or f"the entry point returned {code}")
-        if refused:
-            raise Failed(f"CUDA error: {refused.decode()}")
+            raise Unsupported(said or "the kernel declined")
+        if refusal := self._refusal():
+            raise Failed(f"the GPU refused a launch: {refusal}")
+        if not code:
+            self.library.sb_cuda_error_text.restype = c_char_p
+            said = f"CUDA error: {self.library.sb_cuda_error_text(error).decode()}"
+        raise (MemoryError if error == CUDA_OUT_OF_MEMORY else Failed)(
+            said or f"the entry point returned {code}"
+        )
 
-    def allocate(self, source: str, guarded: bool = True) -> None:
-        device, specs = self.setting.device.torch, self.setting.problem.output_specs
-        self.buffers = {
-            f"output {index}": Buffer(each, device, source, guarded) for index, each in enumerate(specs)
-        }
-        for index, output in enumerate(self.outputs()):
-            self.arguments.outputs[index].data = output.data_ptr()
-        if self.arguments.workspace_bytes:
-            wanted = Spec((self.arguments.workspace_bytes,), torch.uint8)
-            self.buffers["the workspace"] = workspace = Buffer(wanted, device, source, guarded)
-            self.arguments.workspace = workspace.tensor.data_ptr()
+    def _refusal(self) -> str:
+        if not hasattr(self.library, "sb_refusal"):
+            return ""
+        self.library.sb_refusal.restype = c_void_p
+        address = self.library.sb_refusal()
+        reason = ctypes.string_at(address).decode()
+        ctypes.memset(address, 0, 1)
+        return reason
 
-    def bind(self, inputs: Tensors) -> None:
-        for index, tensor in enumerate(inputs):
-            self.arguments.inputs[index].data = tensor.data_ptr()
+    def bind(self, operands: Operands) -> None:
+        super().bind(operands)
+        call = self.arguments
+        for described, tensors in (
+            (call.inputs, dict(enumerate(operands.inputs))),
+            (call.outputs, dict(enumerate(operands.outputs))),
+            (call.output_gradients, dict(enumerate(operands.output_gradients))),
+            (call.input_gradients, operands.input_gradients),
+        ):
+            for index, tensor in tensors.items():
+                described[index].data = tensor.data_ptr()
+        call.workspace = None if operands.workspace is None else operands.workspace.data_ptr()
+        self._set_values(operands.numbers)
 
-    def call(self) -> None:
-        code = self.run(self.pointer)
-        if code or self.last_error:
-            self._check(code)
+    def prepare(self) -> None:
+        for index in set(range(self.arguments.input_count)) - set(self.sees):
+            self.arguments.inputs[index].data = None
+        self._check(self.library.sb_prepare(self.pointer))
+        self.bind(self.operands)
 
-    def outputs(self) -> Tensors:
-        return tuple(buffer.tensor for name, buffer in self.buffers.items() if name.startswith("output"))
+    def forward(self) -> None:
+        self._check(self.run(self.pointer))
+
+    def backward(self) -> None:
+        self._check(self.library.sb_backward(self.pointer))
+
+    def compiler_report(self) -> dict[str, dict[str, int]]:
+        return compiler_report(self.setting.built)
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:

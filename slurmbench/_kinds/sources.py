@@ -5,18 +5,19 @@ from __future__ import annotations
 import ast
 import os
 import re
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from slurmbench._config.schema import Variant
-from slurmbench._config.variants import NATIVE_SUFFIXES, REFERENCES
-from slurmbench._host.paths import KERNELS, cache_dir
-from slurmbench._host.usercode import split_reference
+from slurmbench._host.paths import cache_dir
 from slurmbench._model.errors import InputError
+from slurmbench._model.plan import Workload
 
+NATIVE_SUFFIXES = (".cu", ".cpp", ".cc", ".cxx", ".c")
 MAX_FOLDER_FILES = 5000
 MAX_FOLDER_BYTES = 256 * 2**20
 _INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">]', re.MULTILINE)
+_PARSING = threading.Lock()  # Python 3.11 fails when two threads parse at once
 _NOT_SOURCES = ("jobs", "results", "__pycache__")
 
 
@@ -72,7 +73,8 @@ def python_files(path: Path) -> list[Path]:
 
 def _mentions(module: Path, folder: Path) -> Iterator[Path]:
     try:
-        tree = ast.parse(module.read_bytes())
+        with _PARSING:
+            tree = ast.parse(module.read_bytes())
     except (SyntaxError, ValueError):
         return  # importing it gives the error, with its line
     for node in ast.walk(tree):
@@ -91,19 +93,10 @@ def _mentions(module: Path, folder: Path) -> Iterator[Path]:
                 yield from folder_files(folder / top)
 
 
-def include_folders(variant: Variant) -> list[Path]:
-    return [*map(Path, variant.include), KERNELS / "include"]
+def expanded(paths: Iterable[Path]) -> list[Path]:
+    return [file for path in paths for file in (folder_files(path) if path.is_dir() else [path])]
 
 
-def compiled_files(variant: Variant) -> list[Path]:
-    """What a build reads. The variant's paths are absolute."""
-    found = with_headers(map(Path, (*variant.sources, *variant.extension)), include_folders(variant))
-    for path in map(Path, (*variant.files, *filter(None, [variant.folder]))):
-        found += folder_files(path) if path.is_dir() else [path]
-    return found
-
-
-def variant_files(variant: Variant) -> list[Path]:
-    references = filter(None, (getattr(variant, key) for key in REFERENCES))
-    modules = [file for each in references for file in python_files(Path(split_reference(each)[0]))]
-    return compiled_files(variant) + modules
+def workload_files(workload: Workload) -> list[Path]:
+    """Its code and the files that it declares, but not the saved inputs."""
+    return python_files(Path(workload.path)) + expanded(map(Path, workload.files))

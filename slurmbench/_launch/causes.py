@@ -6,15 +6,15 @@ import os
 import re
 from pathlib import Path
 
-from slurmbench._store import history
+from slurmbench._model.slurm import Ending
+from slurmbench._model.status import StopReason
 from slurmbench._store.history import Attempt
-from slurmbench._store.launches import Ending, Job
+from slurmbench._store.launches import Job
 
 # What the batch script prints.
 STARTS = "slurmbench: the job starts on "
 SETUP_FAILED = "slurmbench: setup failed: "
 
-OUT_OF_MEMORY = "it ran out of memory"
 DISK_FULL = "the disk or its quota was full"
 NOT_SHARED = "it wrote no log, so the nodes may not share this folder"
 TAIL_BYTES = 64 * 1024
@@ -62,29 +62,33 @@ def why_pending(reason: str) -> str:
     return meaning if reason == "None" else f"{meaning} ({reason})"
 
 
+def final_state(ending: Ending | None, log: Path) -> str | None:
+    """SLURM's word for how a job ended; from its log where SLURM has forgotten it, or says only FAILED."""
+    state, text = ending.state if ending else None, "\n".join(_last_lines(log))
+    logged = next((word for pattern, word in _LOGGED_STATES.items() if re.search(pattern, text)), None)
+    return (logged or state) if state in (None, "FAILED") or logged == "OUT_OF_MEMORY" else state
+
+
 def why_ended(job: Job, attempt: Attempt | None, ending: Ending | None, log: Path) -> str:
     """The job's own word counts first, then SLURM's, then the log's."""
     stop, detail = (attempt.stop, attempt.stop_detail) if attempt else (None, "")
     lines = _last_lines(log)
-    state = ending.state if ending else None
-    if stop in (history.ERROR, history.SUPERSEDED):
+    state = final_state(ending, log)
+    if stop in (StopReason.ERROR, StopReason.SUPERSEDED):
         return detail
-    logged = next((word for text, word in _LOGGED_STATES.items() if re.search(text, "\n".join(lines))), None)
-    if state in (None, "FAILED") or logged == "OUT_OF_MEMORY":
-        state = logged or state
     settings = job.launch.slurm
     if state == "CANCELLED":
         return "it was cancelled"
     if state == "OUT_OF_MEMORY" and settings:
-        return f"{OUT_OF_MEMORY} (slurm.mem is {settings.mem or 'not set'})"
+        return f"it ran out of memory (slurm.mem is {settings.mem or 'not set'})"
     if state == "PREEMPTED":
         return "it was preempted"
     if state in ("NODE_FAIL", "BOOT_FAIL"):
         return f"its node {ending.node} failed" if ending and ending.node else "its node failed"
-    if settings and (stop == history.TIME_LIMIT or state == "TIMEOUT"):
+    if settings and (stop is StopReason.TIME_LIMIT or state == "TIMEOUT"):
         again = f" after {attempt.restart} of {settings.max_requeues} requeues" if attempt else ""
         return f"it reached its time limit of {settings.time}{again}" + (f" {detail}" if detail else "")
-    if stop == history.SIGNAL:
+    if stop is StopReason.SIGNAL:
         return f"it was stopped by {detail}"
     for index, line in enumerate(lines):  # not always the last: a site's epilog may add its own
         if line.startswith(SETUP_FAILED):

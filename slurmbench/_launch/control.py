@@ -14,11 +14,11 @@ from slurmbench._launch import local
 from slurmbench._launch import start as launch
 from slurmbench._launch.state import RunState
 from slurmbench._model.errors import InputError, SlurmbenchError
-from slurmbench._model.slurm import Slurm
-from slurmbench._model.status import FAILURES
+from slurmbench._model.slurm import Ending, Slurm
+from slurmbench._model.status import FAILURES, TIMED, Status, StopReason
 from slurmbench._model.words import count
-from slurmbench._store import history, launches
-from slurmbench._store.launches import Ending, Launch
+from slurmbench._store import launches
+from slurmbench._store.launches import Launch
 from slurmbench._store.run import Run
 
 SETTLE_S = 40  # SLURM's default KillWait, and a little
@@ -69,7 +69,7 @@ def resume(run: Run, *, failed: bool = False, changes: Sequence[str] = ()) -> li
     state = _settled(run)
     if unknown := next((job for job in state.active if job.state == "unknown"), None):
         raise SlurmbenchError(f"job {unknown.job.job_id} may still be running: {unknown.detail}")
-    wanted = ("lost", *FAILURES) if failed else ("lost",)
+    wanted = (Status.LOST, *FAILURES) if failed else (Status.LOST,)
     shards, cases = [], 0
     for shard in range(len(state.histories)):
         owner = state.owner(shard)
@@ -77,7 +77,7 @@ def resume(run: Run, *, failed: bool = False, changes: Sequence[str] = ()) -> li
             continue
         counts = state.counts([shard])
         missing = sum(counts[status] for status in wanted)
-        if missing or _profile_was_cut_short(state, shard):
+        if missing or _later_pass_was_cut_short(state, shard):
             shards.append(shard)
             cases += missing
     busy = [f"Left alone: {count(len(state.active), 'job')} still queued or running."] if state.active else []
@@ -100,12 +100,15 @@ def _settled(run: Run) -> RunState:
     return state
 
 
-def _profile_was_cut_short(state: RunState, shard: int) -> bool:
+def _later_pass_was_cut_short(state: RunState, shard: int) -> bool:
     past = state.histories[shard]
-    if state.run.plan.profile.tool == "none" or not past.attempts or past.attempts[-1].stop == history.DONE:
+    plan = state.run.plan
+    if not plan.has_later_passes or not past.attempts or past.attempts[-1].stop is StopReason.DONE:
         return False
-    gpus = {a.machine["gpu"]["name"] for a in past.attempts if a.machine and a.machine["gpu"]}
+    gpus = {a.machine.gpu.name for a in past.attempts if a.machine and a.machine.gpu}
     return any(
-        entry.status in ("ok", "unchecked") and entry.device in gpus and case_id not in past.profiles
+        entry.status in TIMED
+        and entry.device in gpus
+        and (plan.measure.sanitize or case_id not in past.profiles)
         for case_id, entry in past.results.items()
     )

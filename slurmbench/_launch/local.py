@@ -19,6 +19,7 @@ from slurmbench._store.launches import Job, Launch, log_file
 from slurmbench._store.run import Run
 
 MODULE = "slurmbench._launch.local"
+MODULES = (MODULE, "slurmbench._cluster.local")  # the first release's job may outlast an upgrade
 STOP_WAIT_S = 10
 
 
@@ -43,7 +44,12 @@ def find(run: Run, job: Job) -> psutil.Process | None:
     with contextlib.suppress(psutil.Error):
         process = psutil.Process(job.pid)
         words = process.cmdline()
-        if words[3:4] == [MODULE] and Path(words[4]).name == run.name and words[5] == job.job_id:
+        if (
+            len(words) > 5
+            and words[3] in MODULES
+            and Path(words[4]).name == run.name
+            and words[5] == job.job_id
+        ):
             return process
     return None
 

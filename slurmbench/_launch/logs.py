@@ -9,8 +9,8 @@ from pathlib import Path
 
 from slurmbench._launch.state import Outcome, RunState
 from slurmbench._model.errors import InputError, suggest
+from slurmbench._model.records import Counters, Result
 from slurmbench._model.status import FAILURES
-from slurmbench._store.journal import Record
 from slurmbench._store.launches import log_file
 from slurmbench._store.run import Run
 
@@ -30,8 +30,8 @@ def of_cases(run: Run, wanted: str | None) -> Iterator[str]:
     """A case's output, by its id or the start of it, or a variant's; with None, that of each failure."""
     details: list[str | None] = []
 
-    def keep(record: Record) -> int:
-        details.append(record.get("detail"))
+    def keep(record: Result | Counters) -> int:
+        details.append(record.detail if isinstance(record, Result) else None)
         return len(details) - 1
 
     state = RunState(run, keep).refresh()
@@ -50,7 +50,7 @@ def of_cases(run: Run, wanted: str | None) -> Iterator[str]:
         case = outcome.case
         values = (f"{k}={v}" for k, v in (case.problem | case.params).items() if v is not None)
         yield f"== {case.case_id} {case.variant} {' '.join(values)}: {outcome.status}"
-        if detail := details[outcome.entry.row] if outcome.entry else outcome.detail:
+        if detail := outcome.detail or (outcome.entry and details[outcome.entry.row]):
             yield detail
         yield from output[case.case_id] or ["-- no output"]
     if not chosen:

@@ -12,12 +12,13 @@ import sys
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from slurmbench._config.schema import Profile
 from slurmbench._host import toolchain
 from slurmbench._host.cpu import cpu_name, granted_cores
+from slurmbench._host.gpu import visible_gpu
 from slurmbench._host.paths import cache_dir
 from slurmbench._host.toolchain import Finding
 from slurmbench._model.errors import SlurmbenchError
+from slurmbench._model.settings import Profile
 from slurmbench._model.words import count
 from slurmbench._profile.tools import choose
 
@@ -63,9 +64,9 @@ def examine(*, gpu_required: bool = False, expected_arch: int | None = None) -> 
     """`expected_arch` stands in for a GPU that is not found, so that one job shows every problem."""
     cpu = f"{cpu_name()}, {count(granted_cores(), 'core')}"
     report = Diagnosis({"host": socket.gethostname(), "cpu": cpu})
-    gpu = _gpu()
-    arch = gpu[1] if gpu else expected_arch
-    report.facts["gpu"] = f"{gpu[0]}, sm_{arch}, driver {gpu[2]}" if gpu else "none"
+    gpu = visible_gpu()
+    arch = gpu.arch if gpu else expected_arch
+    report.facts["gpu"] = f"{gpu.name}, sm_{arch}, driver {gpu.driver}" if gpu else "none"
     if gpu_required and not gpu:
         problem = f"this job needs a GPU and {socket.gethostname()} offers none that it can use"
         report.findings.append(Finding(problem, "check slurm.gres, and that nvidia-smi works on that node"))
@@ -76,27 +77,11 @@ def examine(*, gpu_required: bool = False, expected_arch: int | None = None) -> 
     report.findings += toolchain.diagnose(arch, torch_archs)
     if gpu and torch_archs and not torch_has_gpu:
         cure = "install a build of torch for the CUDA that nvidia-smi names"
-        report.findings.append(Finding(f"torch cannot use this GPU's driver, {gpu[2]}", cure))
+        report.findings.append(Finding(f"torch cannot use this GPU's driver, {gpu.driver}", cure))
     if arch:
         _counters(report, arch)
     _cache(report)
     return report
-
-
-def _gpu() -> tuple[str, int, str] | None:
-    """The first visible GPU's name, compute capability and driver."""
-    import pynvml
-
-    first = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0].strip()
-    if first in ("", "-1"):
-        return None
-    try:
-        pynvml.nvmlInit()
-        handle = pynvml.nvmlDeviceGetHandleByIndex(int(first) if first.isdigit() else 0)
-        major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(handle)
-        return pynvml.nvmlDeviceGetName(handle), 10 * major + minor, pynvml.nvmlSystemGetDriverVersion()
-    except pynvml.NVMLError:
-        return None
 
 
 def _torch(report: Diagnosis) -> tuple[list[str] | None, bool]:

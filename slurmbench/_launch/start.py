@@ -7,6 +7,7 @@ import shutil
 import signal
 import socket
 import sys
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -110,6 +111,9 @@ def _queue(run: Run, launch: Launch, shards: list[int], request: Request) -> lis
 @contextlib.contextmanager
 def uninterrupted() -> Iterator[None]:
     """Holds Ctrl-C and the like back until the end. Children inherit the mask, so sbatch survives too."""
+    if threading.current_thread() is not threading.main_thread():
+        yield  # Python handles signals in the main thread alone
+        return
     held: list[int] = []
     # The mask alone is not enough: it covers this thread, and numpy starts others.
     handlers = {number: signal.signal(number, lambda number, _: held.append(number)) for number in _ENDING}

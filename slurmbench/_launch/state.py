@@ -5,7 +5,7 @@ from __future__ import annotations
 import socket
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,13 +13,15 @@ from slurmbench._host import slurm
 from slurmbench._launch import causes, local
 from slurmbench._model.errors import SlurmbenchError
 from slurmbench._model.plan import Case
+from slurmbench._model.records import Sanitized
+from slurmbench._model.slurm import Ending
+from slurmbench._model.status import TIMED, Status, StopReason
 from slurmbench._store import history, launches
-from slurmbench._store.history import Attempt, Entry, History
-from slurmbench._store.journal import Record
-from slurmbench._store.launches import Ending, Job
+from slurmbench._store.history import Attempt, Entry, History, Keep
+from slurmbench._store.launches import Job
 from slurmbench._store.run import Run
 
-_LAST_WORDS = (history.DONE, history.ERROR, history.DISK_FULL)  # no requeue follows these
+_LAST_WORDS = (StopReason.DONE, StopReason.ERROR, StopReason.DISK_FULL)  # no requeue follows these
 
 
 @dataclass
@@ -30,6 +32,7 @@ class JobState:
     node: str = ""
     time_left: str = ""  # of its time limit
     stuck: bool = False  # pending, and will stay so
+    out_of_memory: bool = False
 
     @property
     def active(self) -> bool:
@@ -38,14 +41,14 @@ class JobState:
 
 class Outcome(NamedTuple):
     case: Case
-    status: str
-    detail: str | None  # where there is no entry
+    status: Status
+    detail: str | None  # where there is no entry, or its verdict is overruled
     entry: Entry | None
     attempt: Attempt | None
 
 
 class RunState:
-    def __init__(self, run: Run, keep: Callable[[Record], int] = lambda record: 0) -> None:
+    def __init__(self, run: Run, keep: Keep = lambda record: 0) -> None:
         self.run = run
         self.histories = [History(run, shard, keep) for shard in range(len(run.plan.shard_sizes))]
         self.jobs: list[JobState] = []
@@ -55,6 +58,7 @@ class RunState:
         self._endings: dict[str, Ending] = {}
         self._asked: dict[str, int] = {}  # the jobs last asked about, and how often each had started by then
         self._no_answer = ""
+        self._sanitized: dict[str, Sanitized] = {}
 
     def refresh(self, *, ask: bool = True) -> RunState:
         """With `ask` off, SLURM's last answer is used again."""
@@ -79,6 +83,9 @@ class RunState:
         files = history.list_files(self.run)
         for past in self.histories:
             past.refresh(files[past.shard])
+        verdicts = [verdict for past in self.histories for verdict in past.sanitized.values()]
+        verdicts.sort(key=lambda verdict: (bool(verdict.faults), not verdict.obstacle))  # the last one counts
+        self._sanitized = {verdict.setting: verdict for verdict in verdicts}
 
     def _ask(self, jobs: list[Job]) -> None:
         settings = jobs[-1].launch.slurm
@@ -138,12 +145,15 @@ class RunState:
             if elsewhere and not ending and not (attempt and attempt.stop):
                 return JobState(job, "unknown", f"it was started on {job.launch.host}; ask there")
         node = attempt.host if attempt else ending.node if ending else ""
-        if attempt and attempt.stop == history.DONE:
+        if attempt and attempt.stop is StopReason.DONE:
             return JobState(job, "done", node=node)
         if any(job.job_id in self.histories[shard].out_of_room for shard in job.shards):
             return JobState(job, "ended", causes.DISK_FULL, node)
         log = launches.log_file(self.run.logs, job.job_id)
-        return JobState(job, "ended", causes.why_ended(job, attempt, ending, log), node)
+        out_of_memory = causes.final_state(ending, log) == "OUT_OF_MEMORY"
+        return JobState(
+            job, "ended", causes.why_ended(job, attempt, ending, log), node, out_of_memory=out_of_memory
+        )
 
     @property
     def active(self) -> list[JobState]:
@@ -169,18 +179,26 @@ class RunState:
                 yield Outcome(case, *missing, None, None)
             else:
                 entry = past.results[case.case_id]
-                yield Outcome(case, entry.status, None, entry, entry.attempt)
+                verdict = self.sanitized(case)
+                if verdict and verdict.faults and entry.status in (*TIMED, Status.INCORRECT):
+                    yield Outcome(case, Status.INCORRECT, verdict.faults, entry, entry.attempt)
+                else:
+                    yield Outcome(case, entry.status, None, entry, entry.attempt)
 
-    def _verdict(self, attempt: Attempt) -> tuple[str, str]:
-        if attempt.stop == history.TIME_LIMIT:
-            return "timeout", "it ran alone into the job's time limit, twice; raise slurm.time"
-        cause = next(
-            (job.detail for job in self.jobs if job.job.job_id == attempt.job_id and not job.active), ""
+    def sanitized(self, case: Case) -> Sanitized | None:
+        """compute-sanitizer's verdict on the case's setting, from whichever shard has one."""
+        return self._sanitized.get(case.setting) if self._sanitized else None
+
+    def _verdict(self, attempt: Attempt) -> tuple[Status, str]:
+        if attempt.stop is StopReason.TIME_LIMIT:
+            return Status.TIMEOUT, "it ran alone into the job's time limit, twice; raise slurm.time"
+        job = next((job for job in self.jobs if job.job.job_id == attempt.job_id and not job.active), None)
+        status = Status.OUT_OF_MEMORY if job and job.out_of_memory else Status.CRASHED
+        return status, "its job ended twice while it ran alone" + (
+            f": {job.detail}" if job and job.detail else ""
         )
-        status = "out_of_memory" if cause.startswith(causes.OUT_OF_MEMORY) else "crashed"
-        return status, "its job ended twice while it ran alone" + (f": {cause}" if cause else "")
 
-    def counts(self, shards: list[int] | None = None) -> Counter[str]:
+    def counts(self, shards: list[int] | None = None) -> Counter[Status]:
         chosen = range(len(self.histories)) if shards is None else shards
         return Counter(outcome.status for shard in chosen for outcome in self.outcomes(shard))
 
@@ -190,7 +208,7 @@ class RunState:
         for state in self.active:
             attempts = self.attempts(state.job)
             times = [at for attempt in attempts for at in attempt.finish_times]
-            pending = self.counts(state.job.shards)["pending"]
+            pending = self.counts(state.job.shards)[Status.PENDING]
             if state.state != "running" or not times or not pending:
                 return None
             pace = (max(times) - attempts[0].started) / len(times)
@@ -198,13 +216,13 @@ class RunState:
         return max(estimates, default=None)
 
 
-def _missing(owner: JobState | None) -> tuple[str, str]:
+def _missing(owner: JobState | None) -> tuple[Status, str]:
     if owner is None:
-        return "lost", "no job was started for it"
+        return Status.LOST, "no job was started for it"
     if owner.active:
-        return "pending", f"job {owner.job.job_id} is {owner.state}"
+        return Status.PENDING, f"job {owner.job.job_id} is {owner.state}"
     cause = owner.detail or "it finished, but its journal is damaged"
-    return "lost", f"job {owner.job.job_id} ended without it: {cause}"
+    return Status.LOST, f"job {owner.job.job_id} ended without it: {cause}"
 
 
 def _queued(job: Job, entry: slurm.QueueEntry, attempt: Attempt | None) -> JobState:

@@ -4,26 +4,49 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any
+from typing import TypedDict
 
 from slurmbench._launch.state import RunState
-from slurmbench._model.status import FAILURES, STATUSES, UNFINISHED
+from slurmbench._model.status import FAILURES, STATUSES, UNFINISHED, Status
 from slurmbench._model.words import count, duration
 
 
-def tally(counts: Mapping[str, int]) -> str:
-    return ", ".join(f"{counts[status]:,} {status}" for status in sorted(counts, key=_place))
+class JobSummary(TypedDict):
+    job_id: str
+    shards: list[int]
+    state: str
+    detail: str | None
+    node: str | None
+    requeues: int
+    time_limit_left: str | None
+    cases: int
+    done: int
+    failed: int
+    warnings: list[str]
 
 
-def _place(status: str) -> int:
-    return STATUSES.index(status) if status in STATUSES else len(STATUSES)
+class RunSummary(TypedDict):
+    """What `status --json` prints."""
+
+    run: str
+    active: bool
+    cases: int
+    done: int
+    failed: int
+    counts: dict[Status, int]
+    seconds_left: float | None
+    jobs: list[JobSummary]
 
 
-def _done(counts: Counter[str]) -> int:
+def tally(counts: Mapping[Status, int]) -> str:
+    return ", ".join(f"{counts[status]:,} {status}" for status in sorted(counts, key=STATUSES.index))
+
+
+def _done(counts: Counter[Status]) -> int:
     return counts.total() - sum(counts[status] for status in UNFINISHED)
 
 
-def _failed(counts: Counter[str]) -> int:
+def _failed(counts: Counter[Status]) -> int:
     return sum(counts[status] for status in FAILURES)
 
 
@@ -39,15 +62,15 @@ def progress(state: RunState) -> str:
     return ", ".join(parts) + (f": {reason}" if reason else "")
 
 
-def describe(state: RunState) -> dict[str, Any]:
+def describe(state: RunState) -> RunSummary:
     counts = state.counts()
-    jobs = []
+    jobs: list[JobSummary] = []
     for job in state.jobs:
         shards = [shard for shard in job.job.shards if state.owner(shard) is job]
         if not shards:
             continue  # a later job has taken over
         own = state.counts(shards)
-        profiling = job.state == "running" and not own["pending"] and state.run.plan.profile.tool != "none"
+        profiling = job.state == "running" and not own[Status.PENDING] and state.run.plan.has_later_passes
         attempts = state.attempts(job.job)
         jobs.append(
             {
@@ -61,7 +84,7 @@ def describe(state: RunState) -> dict[str, Any]:
                 "cases": own.total(),
                 "done": _done(own),
                 "failed": _failed(own),
-                "warnings": attempts[0].machine["warnings"] if attempts and attempts[0].machine else [],
+                "warnings": attempts[0].machine.warnings if attempts and attempts[0].machine else [],
             }
         )
     return {
@@ -70,13 +93,13 @@ def describe(state: RunState) -> dict[str, Any]:
         "cases": counts.total(),
         "done": _done(counts),
         "failed": _failed(counts),
-        "counts": {status: counts[status] for status in sorted(counts, key=_place)},
+        "counts": {status: counts[status] for status in sorted(counts, key=STATUSES.index)},
         "seconds_left": state.seconds_left(),
         "jobs": jobs,
     }
 
 
-def lines(facts: dict[str, Any]) -> list[str]:
+def lines(facts: RunSummary) -> list[str]:
     left = f", about {duration(facts['seconds_left'])} left" if facts["seconds_left"] else ""
     done = f"{facts['done']:,} of {count(facts['cases'], 'case')} done"
     rows = [["JOB", "STATE", "DONE", "FAILED", "NODE", "LIMIT LEFT", ""]]
@@ -92,10 +115,10 @@ def lines(facts: dict[str, Any]) -> list[str]:
     return [heading, *table, *warnings, *advice(facts["run"], facts["counts"])]
 
 
-def advice(run: str, counts: Mapping[str, int]) -> list[str]:
+def advice(run: str, counts: Mapping[Status, int]) -> list[str]:
     tips = []
     if any(counts.get(status) for status in FAILURES):
         tips.append(f"See the failures' output with: slurmbench logs {run} --failed")
-    if counts.get("lost"):
+    if counts.get(Status.LOST):
         tips.append(f"Run the lost cases with: slurmbench resume {run}")
     return tips

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from slurmbench._config.sweep import load_sweep
+from slurmbench._host.paths import KERNELS
+from slurmbench._kinds import KINDS, typed
+from slurmbench._kinds.sources import workload_files
 from slurmbench._launch import start as launch
 from slurmbench._model.plan import Case, Plan
+from slurmbench._model.variant import Holds
 from slurmbench._schedule.shards import make_shards
-from slurmbench._store.freeze import freeze
+from slurmbench._store.freeze import Contents, freeze
+from slurmbench._store.launches import read_launches
 from slurmbench._store.run import Run
 
 
@@ -44,10 +50,11 @@ def make_requests(
     requests = []
     each_site: Sequence[Path | None] = sites or [None]
     for site in each_site:
-        sweep = load_sweep(config, settings=settings, site=site, only=only, case_ids=case_ids)
+        sweep = load_sweep(config, KINDS, settings=settings, site=site, only=only, case_ids=case_ids)
         # One machine runs one case at a time, so further shards would only repeat the start-up.
         shards = make_shards(sweep.cases, 1 if local else sweep.plan.slurm.max_jobs)
-        plan = sweep.plan.model_copy(update={"shard_sizes": [len(shard) for shard in shards]})
+        arguments = sweep.plan.arguments + ["--local"] * local
+        plan = sweep.plan.model_copy(update={"shard_sizes": list(map(len, shards)), "arguments": arguments})
         requests.append(Submission(plan, shards, local))
     return requests
 
@@ -58,5 +65,20 @@ def queue(requests: Sequence[Submission]) -> Iterator[tuple[Run, list[str]]]:
         if not request.local:
             launch.check_request(request.plan, jobs_folder())
     for request in requests:
-        run = freeze(request.plan, request.shards, jobs_folder())
-        yield run, [f"{run.name}: {request.summary}", *launch.launch(run, local=request.local)]
+        run = freeze(request.plan, request.shards, contents_of(request.plan), jobs_folder())
+        try:
+            started = launch.launch(run, local=request.local)
+        except Exception:
+            if not any(each.jobs for each in read_launches(run).values()):
+                shutil.rmtree(run.folder, ignore_errors=True)  # or it would pass for the last run
+            raise
+        yield run, [f"{run.name}: {request.summary}", *started]
+
+
+def contents_of(plan: Plan) -> Contents:
+    variants = list(map(typed, plan.variants.values()))
+    files = {*workload_files(plan.workload), *map(Path, plan.workload.saved_inputs.values())}
+    files.update(file for variant in variants for file in variant.frozen_files())
+    return Contents(
+        files, {folder for variant in variants for folder in variant.paths(Holds.FOLDER)}, KERNELS
+    )

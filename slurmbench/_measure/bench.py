@@ -1,75 +1,81 @@
-"""What a process keeps from case to case: the machine, the workload, the builds and the problems."""
+"""What a worker keeps from case to case: the machine, the workload and the problems."""
 
 from __future__ import annotations
 
 import gc
 import json
 import os
+from pathlib import Path
 
 import torch
 
-from slurmbench._config.variants import with_paths
+from slurmbench._config.interface import load_workload
 from slurmbench._host.cpu import granted_cores
-from slurmbench._host.usercode import load_module
-from slurmbench._job.builder import Builder
-from slurmbench._kinds.base import Setting, Subject
-from slurmbench._kinds.command import Command
-from slurmbench._kinds.native import Native
-from slurmbench._kinds.python import Python
-from slurmbench._measure import switches
+from slurmbench._kinds import isolation, typed
+from slurmbench._kinds.base import Setting
+from slurmbench._measure.announcer import Announcer
 from slurmbench._measure.machine import Machine
-from slurmbench._measure.problem import Problem, Stage
-from slurmbench._model.plan import Case, Values
-from slurmbench._store.run import Run
+from slurmbench._measure.probes import Probes
+from slurmbench._measure.problem import Problem, Source
+from slurmbench._measure.rig import SETUP_TIMEOUTS, Rig, Stage
+from slurmbench._measure.tensors import storage_bytes
+from slurmbench._model.protocol import BuiltCase, Start
+from slurmbench._model.section import Values
 
-_SUBJECTS: dict[str, type[Subject]] = {
-    "sources": Native,
-    "extension": Python,
-    "python": Python,
-    "command": Command,
-}
+# A problem's further draws are kept for its next case if its tensors take under this share of the memory.
+# There are up to five, with float64 answers, for each of the problems at a point.
+KEPT_SHARE = 0.003
 
 
 class Bench:
-    def __init__(self, run: Run, use_gpu: bool = True) -> None:
+    def __init__(self, start: Start, announce: Announcer, home: torch.device | None = None) -> None:
+        """`home` is where inputs are drawn and references computed; by default the fastest device."""
         torch.set_grad_enabled(False)
         # torch.compile would start a process for each core of the node, which can outgrow the job's memory.
         os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", str(granted_cores()))
-        self.run, self.plan = run, run.plan
-        self.machine = Machine(run.plan, use_gpu)
-        self.variants = {
-            name: with_paths(variant, lambda _, path: str(run.sources / path))
-            for name, variant in run.plan.variants.items()
-        }
-        self.builder = Builder(self.variants, self.machine.arch)
-        with switches.applied({}):
-            self.workload = load_module(run.sources / run.plan.workload.path)
+        self.plan, self.root, self.announce = start.plan, start.root, announce
+        self.machine = Machine(start.plan, start.context)
+        with isolation.applied({}) as changed:
+            code = load_workload(Path(self.plan.workload.path), self.plan.seed)
+        isolation.replace_attributes(changed)  # the workload's own reference may rely on them
+        self.source = Source(
+            self.plan.workload, code, home or self.machine.fastest.torch, start.root, announce
+        )
         self._problems: dict[str, Problem] = {}
+        self._probes: dict[Problem, Probes] = {}
+        self._stages: dict[tuple[Problem, torch.device, str], Stage] = {}
         gc.freeze()  # later collections then skip all that torch imported
 
     def problem(self, values: Values) -> Problem:
         name = json.dumps(values, sort_keys=True)
         if name not in self._problems:
-            self._problems[name] = Problem(self.workload, values, self.plan.seed, self.machine.fastest.torch)
+            self._problems[name] = Problem(self.source, values)
         return self._problems[name]
+
+    def probes(self, problem: Problem) -> Probes:
+        if problem not in self._probes:
+            size = problem.input_bytes + sum(map(storage_bytes, vars(problem).get("output_specs", ())))
+            self._probes[problem] = Probes(problem, size < KEPT_SHARE * self.machine.fastest.memory_bytes)
+        return self._probes[problem]
 
     def forget(self) -> None:
         """Frees the problems' tensors."""
-        self._problems.clear()
+        for held in (self._problems, self._probes, self._stages):
+            held.clear()
         gc.collect()
-        if self.machine.gpu:
+        if self.machine.has_context:
             torch.cuda.empty_cache()
 
-    def setting(self, case: Case) -> Setting:
-        """Raises BuildError or Unsupported."""
-        variant, built = self.variants[case.variant], self.builder.start(case).result()[0]
-        device = self.machine.device_for(variant)
-        return Setting(case, variant, self.problem(case.problem), device, self.machine.arch, built)
-
-    def subject(self, setting: Setting) -> Subject:
-        return _SUBJECTS[setting.variant.kind](setting)
-
-    def stage(self, subject: Subject) -> Stage:
-        setting = subject.setting
-        device = setting.device if subject.in_process else self.machine.cpu
-        return setting.problem.stage(device.torch, setting.variant.memory == "unified")
+    def rig(self, built: BuiltCase, guarded: bool = True) -> Rig:
+        problem, device = self.problem(built.case.problem), self.machine.device_for(built.variant).torch
+        self.announce("set-up", SETUP_TIMEOUTS * self.plan.measure.timeout)
+        setting = Setting(self.plan, built.case, problem, device, self.machine.arch, built.folder)
+        subject = typed(built.variant).load(setting)
+        place = (
+            problem,
+            device if subject.in_process else self.machine.cpu.torch,
+            "unified" if subject.unified else "torch",
+        )
+        if place not in self._stages:
+            self._stages[place] = Stage(*place, guarded)
+        return Rig(subject, problem, self._stages[place], guarded)

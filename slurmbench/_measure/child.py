@@ -1,132 +1,111 @@
-"""The process that measures. It takes a point's cases at a time and samples them in turns."""
+"""The worker: the process that checks and times, one request of the supervisor's at a time."""
 
 from __future__ import annotations
 
 import contextlib
 import os
-import re
 import sys
 import traceback
-from collections.abc import Iterator
-from pathlib import Path
+from multiprocessing.connection import Connection
 
 import torch
 
-from slurmbench._measure import memory, results
+from slurmbench._measure import driver, failures, memory, results
+from slurmbench._measure.announcer import Announcer
 from slurmbench._measure.bench import Bench
-from slurmbench._measure.checks import Overrun
+from slurmbench._measure.rig import Overrun
 from slurmbench._measure.trial import Trial
-from slurmbench._model.plan import Case
-from slurmbench._model.protocol import Announcer, Channel, Record
-from slurmbench._store.run import Run
+from slurmbench._model.protocol import (
+    Describe,
+    Failure,
+    FindCeilings,
+    Finish,
+    Forget,
+    Open,
+    Opened,
+    Request,
+    Turn,
+)
+from slurmbench._model.records import Ceilings, Result
+from slurmbench._model.status import Status
 
 # Cases join the turns until this share of a device's memory is held; the rest follow in another batch.
 MEMORY_SHARE = 0.3
-_MEMORY_FAULT = re.compile(r"illegal memory access|misaligned address|invalid address|illegal address")
 
 
-class Child:
-    def __init__(self, bench: Bench, channel: Channel) -> None:
-        self.bench, self.channel, self.announce = bench, channel, Announcer(channel)
+class Server:
+    def __init__(self, bench: Bench) -> None:
+        self.bench, self.machine, self.announce = bench, bench.machine, bench.announce
         self.trials: dict[str, Trial] = {}
-        self.crowded_out: list[Case] = []
-        self.crowded = False
+        self._set_limits()
 
-    def measure(self, cases: list[Case], known_ceilings: list[str]) -> None:
-        self.announce(None, "the builds")
-        self.bench.builder.finish(cases)
-        self._send_ceilings(cases, known_ceilings)
-        waiting = iter(cases)
-        while self._batch(waiting):
-            pass
-        retries, self.crowded_out = self.crowded_out, []
-        for case in retries:
-            self._batch(iter([case]))
-        self.announce(None, "idle")
-
-    def _send_ceilings(self, cases: list[Case], known: list[str]) -> None:
-        bench = self.bench
-        runnable = [case for case in cases if not bench.builder.start(case).exception()]
-        for device in {bench.machine.device_for(bench.variants[case.variant]) for case in runnable}:
-            if device.name not in known and hasattr(bench.workload, "flops"):
-                with contextlib.suppress(torch.cuda.OutOfMemoryError):
-                    self.channel.send(bench.machine.ceilings(device))
-
-    def _batch(self, waiting: Iterator[Case]) -> bool:
-        """Measures as many of the waiting cases as fit together. False if there were none."""
-        devices = [device for device in (self.bench.machine.cpu, self.bench.machine.gpu) if device]
-        limits = {
+    def _set_limits(self) -> None:
+        devices = [self.machine.cpu, *filter(None, [self.machine.gpu if self.machine.has_context else None])]
+        self.limits = {
             each.torch: memory.in_use(each.torch) + MEMORY_SHARE * each.memory_bytes for each in devices
         }
-        count = 0
-        for count, case in enumerate(waiting, 1):
-            self.crowded = count > 1
-            with self._judging(case):
-                self.trials[case.case_id] = Trial(self.bench, case, self.announce)
-            if any(memory.in_use(device) > limit for device, limit in limits.items()):
-                break
-        # Drift in clocks or load then falls on every variant alike.
-        while turns := [trial for trial in self.trials.values() if trial.wants_more]:
-            for trial in turns:
-                with self._judging(trial.case):
-                    trial.round()
-        for trial in list(self.trials.values()):
-            with self._judging(trial.case):
-                trial.finish()
-                self._send(trial.case, results.finished(trial))
-        trial = turns = None  # type: ignore[assignment]
-        if count:
+
+    def reply(self, request: Request) -> object:
+        if isinstance(request, FindCeilings):
+            self.announce.begin(None, "measuring the device's ceilings")
+            return self._ceilings(request.on_gpu)
+        if isinstance(request, Forget):
+            self.announce.begin(None, "idle")
+            self.trials.clear()
             self.bench.forget()
-        return count > 0
-
-    def _send(self, case: Case, record: Record) -> None:
-        self.trials.pop(case.case_id, None)
-        if record["status"] != "skipped":
-            device = self.bench.machine.device_for(self.bench.variants[case.variant])
-            record = record | {"device": device.name, "device_id": device.identity}
-        self.channel.send(record)
-
-    @contextlib.contextmanager
-    def _judging(self, case: Case) -> Iterator[None]:
-        """Whatever goes wrong inside ends this case alone."""
+            self._set_limits()
+            return None
+        self.announce.begin(request.case_id, "the checks")
+        failures.clear_errno()
         try:
-            yield
-        except (Exception, SystemExit) as error:
-            record = results.failed(case.case_id, error, self.bench.run.sources)
-            if record["status"] == "crashed":
-                traceback.print_exc()
-            self.announce(case.case_id, "a call", self.bench.plan.measure.timeout)
-            if isinstance(error, Overrun) or not self._gpu_works():
-                fault = bool(_MEMORY_FAULT.search(record["detail"]))
-                self._send(case, record | {"poisoned": True, "memory_fault": fault})
-                os._exit(0)
-            if record["status"] == "out_of_memory" and self.crowded:
-                self.trials.pop(case.case_id, None)
-                self.crowded_out.append(case)
-            else:
-                self._send(case, record)
+            return self._of_case(request)
+        except (Exception, SystemExit) as error:  # whatever goes wrong ends this case alone
+            return self._failure(request, error)
 
-    def _gpu_works(self) -> bool:
-        try:
-            if self.bench.machine.gpu:
-                torch.cuda.synchronize()
-        except RuntimeError:
-            return False
-        return True
+    def _of_case(self, request: Describe | Open | Turn | Finish) -> object:
+        match request:
+            case Describe(case):
+                return self.bench.problem(case.problem).types
+            case Open(built):
+                trial = self.trials[request.case_id] = Trial(self.bench, built)
+                return Opened(
+                    trial.opening, any(memory.in_use(each) > limit for each, limit in self.limits.items())
+                )
+            case Turn(case_id):
+                return self.trials[case_id].turn()
+            case Finish(case_id, tally, brief):
+                self.trials[case_id].finish(tally, brief=brief)
+                return results.finished(self.trials.pop(case_id), tally)
+
+    def _ceilings(self, on_gpu: bool) -> Ceilings | None:
+        if self.bench.source.code.has("flops") and (self.machine.has_context or not on_gpu):
+            with contextlib.suppress(torch.cuda.OutOfMemoryError):
+                return self.machine.ceilings(
+                    self.machine.gpu if on_gpu and self.machine.gpu else self.machine.cpu
+                )
+        return None
+
+    def _failure(self, request: Describe | Open | Turn | Finish, error: BaseException) -> Failure:
+        result: Result = failures.failed(request.case_id, error, self.bench.root)
+        if result.status in (Status.CRASHED, Status.BAD_WORKLOAD):
+            traceback.print_exc()
+        self.trials.pop(request.case_id, None)
+        self.announce("a call", self.bench.plan.measure.timeout)  # its kernel may still be running
+        fault = driver.fault() if self.machine.has_context else 0
+        return Failure(result, bool(fault) or isinstance(error, Overrun), fault in driver.MEMORY_FAULTS)
 
 
 def main() -> None:
-    os.set_inheritable(int(sys.argv[2]), False)
-    channel = Channel(int(sys.argv[2]))
-    child = Child(Bench(Run(Path(sys.argv[1]))), channel)
-    channel.send(child.bench.machine.record())
+    os.set_inheritable(int(sys.argv[1]), False)
+    connection = Connection(int(sys.argv[1]))
+    server = Server(Bench(connection.recv(), Announcer(connection.send)))
+    connection.send(server.machine.facts())
     while True:
         try:
-            request = channel.receive()
+            request = connection.recv()
         except EOFError:
             return
-        child.measure([Case(**case) for case in request["cases"]], request["ceilings"])
-        channel.send({"type": "done"})
+        connection.send(server.reply(request))
 
 
 if __name__ == "__main__":

@@ -7,12 +7,13 @@ import ctypes
 import re
 from collections.abc import Iterator
 from ctypes import POINTER, byref, c_char_p, c_int32, c_int64, c_size_t, c_uint64
-from dataclasses import dataclass
 from pathlib import Path
 
-from slurmbench._build.cache import BuildError, cached, key, run_build
-from slurmbench._build.native import require
+from slurmbench._build.cache import Recipe, cached
+from slurmbench._build.runner import require
 from slurmbench._host import toolchain
+from slurmbench._model.errors import BuildError
+from slurmbench._model.samples import Activity
 
 KERNEL, MEMORY = 10, 49
 _COPIES = {1: "memcpy", 2: "memset", 22: "memcpy between GPUs"}
@@ -31,26 +32,13 @@ class _Activity(ctypes.Structure):
     )
 
 
-@dataclass(frozen=True, slots=True)
-class Activity:
-    kind: int
-    name: str  # mangled
-    start: int  # nanoseconds
-    end: int
-    allocated: int
-    registers: int
-    threads: int
-    shared_bytes: int
-    local_bytes: int
-
-
 def build_receiver() -> Path:
     source = Path(__file__).with_name("cupti_buffers.cpp")
     require(toolchain.cxx_findings())
     cxx = toolchain.find_cxx()
     argv = [str(cxx), "-O1", "-std=c++17", "-shared", "-fPIC", str(source), "-o", "receiver.so"]
-    folder, _ = cached(f"cupti-{key([source], toolchain.identity(cxx))}", lambda into: run_build(argv, into))
-    return folder / "receiver.so"
+    recipe = Recipe("cupti", [source], toolchain.identity(cxx), lambda into, runner: runner.run(argv, into))
+    return cached(recipe).folder / "receiver.so"
 
 
 class Tracer:

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 _OUT_OF_MEMORY = 2
+MEMORY_FAULTS = (700, 716, 717)  # an illegal address, a misaligned one, or one in the wrong space
 _MAPPED_AND_PORTABLE = 0x3
 _ATTACH_GLOBAL = 0x1
 _UNTIMED = 0x2
@@ -85,6 +86,29 @@ def device_uuid() -> str:
     raw = ctypes.create_string_buffer(16)
     call("cuDeviceGetUuid", raw, 0)
     return f"GPU-{uuid.UUID(bytes=raw.raw)}"
+
+
+def device_count() -> int:
+    count = c_int()
+    call("cuDeviceGetCount", byref(count))
+    return count.value
+
+
+def device_name() -> str:
+    name = ctypes.create_string_buffer(256)
+    call("cuDeviceGetName", name, len(name), 0)
+    return name.value.decode()
+
+
+def device_memory() -> int:
+    size = c_size_t()
+    call("cuDeviceTotalMem_v2", byref(size), 0)
+    return size.value
+
+
+def fault() -> int:
+    """The error that has broken the context for good, such as one of MEMORY_FAULTS; else 0."""
+    return int(_library().cuCtxSynchronize())
 
 
 def fill(address: int, byte: int, size: int) -> None:

@@ -11,16 +11,17 @@ from functools import cached_property
 
 import torch
 
-from slurmbench._config.schema import Variant
 from slurmbench._host import toolchain
 from slurmbench._host.cpu import cpu_name, granted_cores, granted_memory
 from slurmbench._host.gpu import Monitor, visible_arch
+from slurmbench._kinds.compiled import Compiled
 from slurmbench._measure import driver
 from slurmbench._measure.cupti import Refused
 from slurmbench._measure.driver import Attribute
-from slurmbench._measure.timers import CuptiTimer, EventTimer, HostTimer
+from slurmbench._measure.timers import Calls, CuptiTimer, EventTimer, HostTimer
 from slurmbench._model.plan import Plan
-from slurmbench._model.protocol import Record
+from slurmbench._model.records import Ceilings, CpuFacts, GpuFacts, MachineFacts
+from slurmbench._model.variant import Variant
 from slurmbench._model.version import __version__
 
 # Dense 16-bit FLOPs a clock on one SM, by major version. It bounds float32 too, which a kernel
@@ -49,7 +50,7 @@ class Device:
 
 
 class Machine:
-    def __init__(self, plan: Plan, use_gpu: bool = True) -> None:
+    def __init__(self, plan: Plan, context: bool = True) -> None:
         self.plan = plan
         self.warnings: list[str] = []
         cores = granted_cores()
@@ -58,12 +59,14 @@ class Machine:
         self.gpu: Device | None = None
         self.arch: int | None = None
         self.monitor: Monitor | None = None
-        if use_gpu:
-            self._find_gpu()
-        else:
-            self.arch = visible_arch()
+        self.has_context = False
+        if context:
+            self._take_gpu()
+        elif arch := visible_arch():
+            driver.call("cuInit", 0)
+            self._describe_gpu(arch)
 
-    def _find_gpu(self) -> None:
+    def _take_gpu(self) -> None:
         if torch.cuda.is_available():
             major, minor = torch.cuda.get_device_capability()
             arch: int | None = 10 * major + minor
@@ -79,21 +82,24 @@ class Machine:
                 toolchain.Finding(problem, "install a build of torch for the CUDA that nvidia-smi names")
             ]
         self.warnings += map(str, findings)
-        if findings:
-            return
-        torch.zeros(1, device="cuda")  # makes the context, which the driver calls need
-        self.arch, uuid = arch, driver.device_uuid()
+        if not findings:
+            torch.zeros(1, device="cuda")  # makes the context, which most driver calls need
+            self.has_context = True
+            self._describe_gpu(arch)
+
+    def _describe_gpu(self, arch: int) -> None:
+        """None of this needs a context. Under MIG, the driver's figures are those of the slice."""
+        self.arch, uuid, count = arch, driver.device_uuid(), driver.device_count()
         self.monitor = Monitor(uuid)
-        count = torch.cuda.device_count()
         clock = max(driver.attribute(Attribute.CLOCK_KHZ) * 1e3, (self.monitor.max_clock_mhz or 0) * 1e6)
         per_clock = _FLOPS_PER_CLOCK.get(arch // 10, _FLOPS_PER_CLOCK_UNKNOWN)
         flops = count * driver.attribute(Attribute.MULTIPROCESSORS) * per_clock * clock
         transfers = 2e3 * driver.attribute(Attribute.MEMORY_CLOCK_KHZ)
         self.gpu = Device(
             torch.device("cuda", 0),
-            torch.cuda.get_device_name(),
+            driver.device_name(),
             uuid,
-            torch.cuda.mem_get_info()[1],
+            driver.device_memory(),
             flops,
             flops,
             count * transfers * driver.attribute(Attribute.MEMORY_BUS_BITS) / 8,
@@ -106,7 +112,8 @@ class Machine:
     @cached_property
     def fastest(self) -> Device:
         """Where inputs are drawn and the reference is computed."""
-        return max(map(self.device_for, self.plan.variants.values()), key=lambda device: device.is_gpu)
+        used = map(self.device_for, self.plan.variants.values())
+        return max(used, key=lambda device: device.is_gpu) if self.has_context else self.cpu
 
     @cached_property
     def _gpu_timer(self) -> EventTimer:
@@ -121,26 +128,24 @@ class Machine:
     def timer(self, device: Device) -> HostTimer:
         return self._gpu_timer if device.is_gpu else HostTimer()
 
-    def record(self) -> Record:
+    def facts(self) -> MachineFacts:
         gpu = None
         self.timer(self.fastest)
-        compiled = [
-            variant for variant in self.plan.variants.values() if variant.sources or variant.extension
-        ]
+        compiled = [variant for variant in self.plan.variants.values() if isinstance(variant, Compiled)]
         self.warnings += map(str, toolchain.cxx_findings() if compiled else [])
         if self.gpu and self.monitor:
             if any(variant.device == "cuda" for variant in compiled):
                 self.warnings += map(str, toolchain.nvcc_findings(self.arch))
-            gpu = {
-                "name": self.gpu.name,
-                "uuid": self.gpu.identity,
-                "arch": self.arch,
-                "count": torch.cuda.device_count(),
-                "sm_count": driver.attribute(Attribute.MULTIPROCESSORS),
-                "memory_bytes": self.gpu.memory_bytes,
-                "l2_bytes": driver.attribute(Attribute.L2_BYTES),
-                "max_clock_mhz": self.monitor.max_clock_mhz,
-            }
+            gpu = GpuFacts(
+                name=self.gpu.name,
+                uuid=self.gpu.identity,
+                arch=self.arch,
+                count=driver.device_count(),
+                sm_count=driver.attribute(Attribute.MULTIPROCESSORS),
+                memory_bytes=self.gpu.memory_bytes,
+                l2_bytes=driver.attribute(Attribute.L2_BYTES),
+                max_clock_mhz=self.monitor.max_clock_mhz,
+            )
         versions = {
             "slurmbench": __version__,
             "python": platform.python_version(),
@@ -151,20 +156,16 @@ class Machine:
             "gcc": toolchain.version(toolchain.find_cxx()),
             "driver": self.monitor.driver if self.monitor else None,
         }
-        return {
-            "type": "machine",
-            "host": socket.gethostname(),
-            "versions": versions,
-            "cpu": {"name": cpu_name(), "cores": granted_cores()},
-            "gpu": gpu,
-            "warnings": self.warnings,
-        }
+        cpu = CpuFacts(name=cpu_name(), cores=granted_cores())
+        return MachineFacts(
+            host=socket.gethostname(), versions=versions, cpu=cpu, gpu=gpu, warnings=self.warnings
+        )
 
-    def ceilings(self, device: Device) -> Record:
+    def ceilings(self, device: Device) -> Ceilings:
         """The rates that a large copy and large library products reach here."""
 
         def seconds(work: Callable[[], object]) -> float:
-            samples = self.timer(device).take(work, lambda: None, 4)
+            samples = self.timer(device).take(Calls(work), 4)
             return statistics.median(sample.seconds for sample in samples[1:])
 
         def product_rate(dtype: str, size: int) -> float:
@@ -180,4 +181,4 @@ class Machine:
         size = min(2**29 if device.is_gpu else 2**26, device.memory_bytes // 32)
         source, target = torch.ones(2, size // 4, device=device.torch)
         copy_rate = 2 * source.nbytes / seconds(lambda: target.copy_(source))
-        return {"type": "ceilings", "device": device.name, "bytes_per_s": copy_rate, "flops_per_s": rates}
+        return Ceilings(device=device.name, bytes_per_s=copy_rate, flops_per_s=rates)

@@ -4,40 +4,22 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import math
-import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
+from slurmbench._host.cpu import resident_bytes, status_bytes
 from slurmbench._measure import driver
+from slurmbench._measure.tensors import dtype_of, span, storage_bytes
+from slurmbench._model.tensors import Spec
 
 POISON = 0xFF  # all ones is a NaN in every floating type
 GUARD, GUARD_BYTES = 0xA5, 1024
 RESIDENT_NOISE = 2**20  # stacks and the kernel's batched counters move the resident set this much
 _M_PERTURB = -6
 _libc = ctypes.CDLL(None)
-
-
-@dataclass(frozen=True)
-class Spec:
-    shape: tuple[int, ...]
-    dtype: torch.dtype
-
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
-
-
-def spec(tensor: Tensor) -> Spec:
-    return Spec(tuple(tensor.shape), tensor.dtype)
-
-
-def as_bytes(tensor: Tensor) -> Tensor:
-    return tensor.reshape(-1).view(torch.uint8)
 
 
 class Buffer:
@@ -50,13 +32,13 @@ class Buffer:
         self, wanted: Spec, device: torch.device, source: str = "torch", guarded: bool = True
     ) -> None:
         self.margin = GUARD_BYTES if guarded else 0
-        size = wanted.nbytes + 2 * self.margin
+        size = storage_bytes(wanted) + 2 * self.margin
         if source == "torch":
             self.whole = torch.empty(size, dtype=torch.uint8, device=device)
         else:
             self.whole = driver.Allocation(size, managed=source == "unified").tensor()
-        self.bytes = self.whole[self.margin : self.margin + wanted.nbytes]
-        self.tensor = self.bytes.view(wanted.dtype).view(wanted.shape)
+        self.bytes = self.whole[self.margin : self.margin + storage_bytes(wanted)]
+        self.tensor = self.bytes.view(dtype_of(wanted)).as_strided(wanted.shape, wanted.all_strides)
         if guarded:
             for band in self._bands().values():
                 band.fill_(GUARD)
@@ -64,11 +46,22 @@ class Buffer:
     def _bands(self) -> dict[str, Tensor]:
         return {"before the start": self.whole[: self.margin], "past the end": self.whole[-self.margin :]}
 
-    def poison(self) -> None:
+    def fill(self, byte: int) -> None:
         if self.bytes.is_cuda:
-            self.bytes.fill_(POISON)
+            self.bytes.fill_(byte)
         else:  # not through torch, whose threads would still be spinning when the kernel starts
-            ctypes.memset(self.bytes.data_ptr(), POISON, self.bytes.numel())
+            ctypes.memset(self.bytes.data_ptr(), byte, self.bytes.numel())
+
+    def load(self, values: Tensor) -> None:
+        """`values` has this tensor's strides. The version counter stays, or a cache would see the change."""
+        source = span(values).view(torch.uint8)
+        if self.bytes.is_cuda or source.is_cuda:
+            self.bytes.data.copy_(source)
+        else:
+            ctypes.memmove(self.bytes.data_ptr(), source.data_ptr(), source.numel())
+
+    def holds(self, values: Tensor) -> bool:
+        return torch.equal(self.bytes, span(values).view(torch.uint8).to(self.bytes.device))
 
     def breach(self) -> str | None:
         bands = self._bands() if self.margin else {}
@@ -76,35 +69,30 @@ class Buffer:
 
 
 @contextlib.contextmanager
-def poisoned_allocations(device: torch.device) -> Iterator[None]:
-    """Inside, torch.empty gives NaNs, never the remains of a right answer."""
+def filled_allocations(device: torch.device, byte: int) -> Iterator[None]:
+    """Inside, torch.empty gives memory that is full of this byte, never the remains of a right answer."""
     if device.type == "cuda":
         for segment in torch.cuda.memory_snapshot():
             address = segment["address"]
             for block in segment["blocks"]:
                 if block["state"] == "inactive" and segment["device"] == device.index:
-                    driver.fill(address, POISON, block["size"])
+                    driver.fill(address, byte, block["size"])
                 address += block["size"]
         yield
         return
     # glibc fills each new block with the complement of this value's low byte.
-    _libc.mallopt(_M_PERTURB, 0x100)
+    _libc.mallopt(_M_PERTURB, 0x100 | byte ^ 0xFF)
     try:
         yield
     finally:
         _libc.mallopt(_M_PERTURB, 0)
 
 
-def _status(field: str) -> int:
-    found = re.search(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())
-    return int(found[1]) * 1024 if found else 0
-
-
 def in_use(device: torch.device) -> int:
-    return torch.cuda.memory_allocated() if device.type == "cuda" else _status("RssAnon")
+    return torch.cuda.memory_allocated() if device.type == "cuda" else resident_bytes()
 
 
-class Watch:
+class Growth:
     """The most memory in use from now on, above the present level.
 
     On a GPU that is what torch handed out. On the CPU it is the growth of the resident set, which
@@ -122,8 +110,8 @@ class Watch:
             Path("/proc/self/clear_refs").write_text("5")
         except OSError:  # some containers refuse it
             self.works = False
-        self.start = _status("VmRSS")
+        self.start = status_bytes("VmRSS")
 
     def peak(self) -> int | None:
-        highest = torch.cuda.max_memory_allocated() if self.on_gpu else _status("VmHWM")
+        highest = torch.cuda.max_memory_allocated() if self.on_gpu else status_bytes("VmHWM")
         return max(0, highest - self.start) if self.works else None

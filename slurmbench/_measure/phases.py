@@ -4,68 +4,70 @@ from __future__ import annotations
 
 import ctypes
 import statistics
-import time
+from collections.abc import Callable
+from time import perf_counter
 
 import torch
 
-from slurmbench._measure import checks
-from slurmbench._measure.memory import Buffer
+from slurmbench._measure.problem import Draw
+from slurmbench._measure.rig import Rig, Stage
+from slurmbench._measure.tensors import as_bytes, copied, span
+from slurmbench._measure.timers import Calls
 from slurmbench._measure.trial import Trial
-from slurmbench._model.protocol import Record
 
 REPEATS = 5
 
 
-def _copy_on_host(target: torch.Tensor, source: torch.Tensor) -> None:
-    """The CPU itself touches the bytes, which is what pulls unified memory's pages to the host."""
-    ctypes.memmove(target.data_ptr(), source.data_ptr(), source.nbytes)
-
-
-def measure_phases(trial: Trial) -> Record:
+def measure_phases(trial: Trial, seconds: float) -> dict[str, float]:
     """Medians by the host's clock. Unified memory has no copy in: its pages move during the kernel."""
-    if not trial.subject.in_process:
+    if not trial.rig.subject.in_process:
         return {}
-    if not trial.on_gpu:
-        return {"kernel_ms": trial.median * 1e3, "total_ms": trial.median * 1e3}
-    inputs = [each.cpu() for each in trial.problem.first.inputs]
-    results = [torch.zeros(each.shape, dtype=each.dtype) for each in trial.problem.output_specs]
+    if not trial.watch.on_gpu:
+        return {"kernel_ms": seconds * 1e3, "total_ms": seconds * 1e3}
+    first, host = trial.problem.first, torch.device("cpu")
+    on_host = [copied(values, device=host) for _, _, values in trial.rig.stage.contents(first)]
     repeats: list[dict[str, float]] = []
-    deadline = time.perf_counter() + trial.measure.max_time
-    with trial.subject.active():
-        while not repeats or (len(repeats) < REPEATS and (time.perf_counter() < deadline or not trial.slow)):
-            repeats.append(_once(trial, inputs, results))
-    if trial.tolerance is not None:
-        checks.verify(results, trial.problem.first.references, trial.tolerance)
+    deadline = perf_counter() + trial.bench.plan.measure.max_time
+    while not repeats or (len(repeats) < REPEATS and (perf_counter() < deadline or not trial.watch.slow)):
+        repeats.append(_once(trial, first, on_host))
     columns = {name: statistics.median(each[name] for each in repeats) * 1e3 for name in repeats[0]}
     return columns | {"total_ms": sum(columns.values())}
 
 
-def _once(trial: Trial, inputs: list[torch.Tensor], results: list[torch.Tensor]) -> dict[str, float]:
-    subject, source = trial.subject, trial.setting.variant.memory
-    unified = source == "unified"
-    staged: list[torch.Tensor] = []
+def _once(trial: Trial, draw: Draw, on_host: list[torch.Tensor]) -> dict[str, float]:
+    subject, rigs = trial.rig.subject, []
+
+    def timed(work: Callable[[], object], before: Callable[[], object] = lambda: None) -> float:
+        trial.rig.announce("a call", trial.rig.timeout)
+        return trial.watch.timer.once(Calls(work, before)).wall
 
     def allocate() -> None:
-        specs = trial.problem.input_specs
-        staged.extend(Buffer(each, trial.device.torch, source, guarded=False).tensor for each in specs)
-        subject.allocate(source, guarded=False)
+        stage = Stage(
+            trial.problem, trial.device.torch, "unified" if subject.unified else "explicit", guarded=False
+        )
+        rigs.append(Rig(subject, trial.problem, stage, guarded=False))
 
     def copy(targets: list[torch.Tensor], sources: list[torch.Tensor]) -> None:
         for target, values in zip(targets, sources, strict=True):
-            (_copy_on_host if unified else torch.Tensor.copy_)(target, values)
+            if subject.unified:  # the CPU itself touches the bytes, which is what pulls the pages to the host
+                ctypes.memmove(target.data_ptr(), values.data_ptr(), target.nbytes)
+            else:
+                target.copy_(values)
 
-    def announce() -> None:
-        trial.announce(trial.case.case_id, "a call", trial.measure.timeout)
-
-    subject.bind(())
-    subject.reset()
-    subject.buffers = {}  # freed here, so that freeing is not timed as allocation
-    seconds = {"alloc_ms": trial.timer.once(allocate, announce).wall}
+    seconds = {"alloc_ms": timed(allocate)}
+    (rig,) = rigs
+    targets = [buffer.bytes for _, buffer, _ in rig.stage.contents(draw)]
+    sources = [span(each).view(torch.uint8) for each in on_host]
     # Filling unified memory stands for making the data, which explicit copies are not charged for either.
-    to_device = trial.timer.once(lambda: copy(staged, inputs), announce).wall
-    seconds |= {} if unified else {"to_device_ms": to_device}
-    subject.bind(tuple(staged))
-    seconds["kernel_ms"] = trial.timer.once(subject.call, announce).wall
-    outputs = list(subject.outputs())
-    seconds["to_host_ms"] = trial.timer.once(lambda: copy(results, outputs), announce).wall
+    to_device = timed(lambda: copy(targets, sources))
+    seconds |= {} if subject.unified else {"to_device_ms": to_device}
+    rig.bind(draw)
+    with subject.active():
+        # Filling the outputs would move their pages to the GPU, so it is left out unless the kernel needs it.
+        needs_reset = subject.zeroed or bool(trial.problem.gradients)
+        seconds["kernel_ms"] = timed(rig.call, rig.reset if needs_reset else subject.reset)
+    found = list(map(as_bytes, rig.answer().tensors()))
+    results = [torch.zeros(each.shape, dtype=each.dtype) for each in found]
+    seconds["to_host_ms"] = timed(lambda: copy(results, found))
+    trial.checker.judge.verify(rig.answer(), draw)
     return seconds

@@ -1,115 +1,291 @@
-"""A problem's inputs and references, shared by the cases that solve it."""
+"""A problem's inputs and right answers, shared by the cases that solve it.
+
+The workload says what each tensor is for: read, written, or updated in place. What is checked, what is
+restored between calls and what gets a gradient all follow from that, here, for every kind of variant.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import random
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from types import ModuleType
+from pathlib import Path
 from typing import Any
 
 import numpy
 import torch
 from torch import Tensor
 
-from slurmbench._measure.memory import Buffer, Spec, as_bytes, spec
-from slurmbench._model.plan import Values
+from slurmbench._config import saved
+from slurmbench._config.interface import Interface, as_tuple
+from slurmbench._host.usercode import describe_exception
+from slurmbench._measure.announcer import Announcer
+from slurmbench._measure.failures import OutOfMemoryInWorkload, is_out_of_memory
+from slurmbench._measure.tensors import (
+    copied,
+    dtype_name,
+    dtype_of,
+    is_inexact,
+    laid_out_like,
+    spec_of,
+    storage_bytes,
+)
+from slurmbench._model.errors import WorkloadError
+from slurmbench._model.plan import DIRECTION, INPUTS, Workload
+from slurmbench._model.section import Values
+from slurmbench._model.status import Direction
+from slurmbench._model.tensors import Spec, Types
 
-Tensors = tuple[Tensor, ...]
+Inputs = tuple[Any, ...]  # tensors and plain numbers
 _SEED_STRIDE = 1_000_003
+_FILES_TIP = "\nOnly files that its code names in full are frozen with the run. List the others in FILES."
 
 
-def _tensors(value: Any) -> Tensors:
-    return tuple(map(torch.as_tensor, value if isinstance(value, tuple | list) else [value]))
+@dataclass(frozen=True)
+class Answer:
+    """All that one call yields."""
+
+    outputs: Sequence[Tensor]
+    updates: dict[str, Tensor] = field(default_factory=dict)  # the new values of the inputs updated in place
+    gradients: dict[str, Tensor | None] = field(default_factory=dict)
+
+    def tensors(self) -> list[Tensor]:
+        found = (*self.outputs, *self.updates.values(), *self.gradients.values())
+        return [each for each in found if each is not None]
 
 
-@dataclass
+@dataclass(eq=False)
 class Draw:
     """One set of input values. No kernel ever sees these tensors, only copies."""
 
     problem: Problem
-    inputs: Tensors
+    inputs: Inputs
 
     @cached_property
-    def references(self) -> Tensors:
-        precise = (
-            each.to(torch.float64 if each.is_floating_point() else each.dtype, copy=True)
-            for each in self.inputs
-        )
-        return _tensors(self.problem.workload.reference(dict(self.problem.values), *precise))
+    def expected(self) -> Answer:
+        return self.problem.evaluate(self.inputs, precise=True)
+
+    @property
+    def numbers(self) -> dict[int, float]:
+        return {index: each for index, each in enumerate(self.inputs) if not isinstance(each, Tensor)}
+
+
+@dataclass(frozen=True)
+class Source:
+    """What the problems of one run are made from."""
+
+    workload: Workload
+    code: Interface
+    home: torch.device  # where inputs are drawn and the reference is computed
+    root: Path = Path("/")
+    announce: Announcer = field(default_factory=Announcer)
 
 
 class Problem:
-    def __init__(self, workload: ModuleType, values: Values, seed: int, home: torch.device) -> None:
-        self.workload, self.values, self.seed, self.home = workload, values, seed, home
-        self._stages: dict[tuple[torch.device, str], Stage] = {}
+    """Whatever goes wrong in the workload's own code is raised as a WorkloadError."""
+
+    def __init__(self, source: Source, values: Values) -> None:
+        self.source, self.code, self.home, self.values = source, source.code, source.home, values
+        self.point, self.direction = source.workload.for_user(values), source.workload.direction(values)
+        self.updates = [self.code.index(name, "UPDATES") for name in self.code.declared("UPDATES")]
+        self._references: dict[bool, Callable[..., Any]] = {}
+        self._seeds: list[Tensor] = []
+        self._numbers_as_tensors = False
+
+    @contextlib.contextmanager
+    def running(self, name: str) -> Iterator[None]:
+        with self.source.announce.in_workload(f"the workload's {name}"):
+            try:
+                yield
+            except WorkloadError:
+                raise
+            except (Exception, SystemExit) as error:
+                kind = OutOfMemoryInWorkload if is_out_of_memory(error) else WorkloadError
+                said = f"the workload's {name} failed: {describe_exception(error, self.source.root)}"
+                raise kind(said + _FILES_TIP * isinstance(error, FileNotFoundError)) from error
 
     def draw(self, number: int) -> Draw:
-        seed = (self.seed + number * _SEED_STRIDE) % 2**32
+        seed = (self.code.seed + number * _SEED_STRIDE) % 2**32
         torch.manual_seed(seed)
         numpy.random.seed(seed)
         random.seed(seed)
-        made = _tensors(self.workload.inputs(dict(self.values), self.home))
-        return Draw(self, tuple(each.detach().to(self.home).contiguous() for each in made))
+        with self.running("inputs"):
+            made = list(map(self._at_home, self.code.inputs(self.point, self.home)))
+            if files := self.source.workload.saved_inputs:
+                for index, value in saved.matched(
+                    Path(files[str(self.values[INPUTS])]), self.code, tuple(made)
+                ).items():
+                    made[index] = laid_out_like(made[index], value) if isinstance(value, Tensor) else value
+            if number and list(map(spec_of, made)) != self.input_specs:
+                raise ValueError("it gave inputs of another shape or type for the same point")
+        return Draw(self, tuple(made))
+
+    def _at_home(self, value: Any) -> Any:
+        if isinstance(value, numpy.generic):
+            return value.item()
+        if isinstance(value, int | float):
+            return value
+        tensor = torch.as_tensor(value).detach().resolve_conj().resolve_neg()
+        return tensor if tensor.device == self.home else copied(tensor, device=self.home)
+
+    def like_first(self, values: Sequence[Any]) -> Draw:
+        """Other values for the inputs, in the first draw's layout."""
+        made = []
+        for model, value in zip(self.first.inputs, map(self._at_home, values), strict=True):
+            if isinstance(model, Tensor) and model.shape != torch.as_tensor(value).shape:
+                raise ValueError("it gave inputs of another shape for the same point")
+            made.append(laid_out_like(model, value) if isinstance(model, Tensor) else type(model)(value))
+        return Draw(self, tuple(made))
 
     @cached_property
     def first(self) -> Draw:
         return self.draw(0)
 
-    @cached_property
-    def second(self) -> Draw:
-        return self.draw(1)
+    def evaluate(self, inputs: Inputs, *, precise: bool) -> Answer:
+        """The reference's answer: in float64, or as a user would get it in the problem's own types."""
+        with self.running("reference"), _default_dtype(precise and self.code.is_model):
+            try:
+                return self._evaluate(inputs, precise)
+            except (AttributeError, TypeError):
+                if self._numbers_as_tensors or all(isinstance(each, Tensor) for each in inputs):
+                    raise
+            self._numbers_as_tensors = True  # as the first release passed them, and its users may expect
+            return self._evaluate(inputs, precise)
 
-    def stress(self) -> Draw | None:
-        if not hasattr(self.workload, "stress"):
-            return None
-        made = self.workload.stress(dict(self.values), *(each.clone() for each in self.first.inputs))
-        return Draw(self, tuple(each.contiguous() for each in _tensors(made)))
+    def _reference(self, precise: bool) -> Callable[..., Any]:
+        if precise not in self._references:
+            with _default_dtype(False):
+                self._references[precise] = self.code.reference(self.point, self.home, precise=precise)
+        return self._references[precise]
+
+    def _evaluate(self, inputs: Inputs, precise: bool) -> Answer:
+        if self._numbers_as_tensors:
+            inputs = tuple(torch.as_tensor(each, device=self.home) for each in inputs)
+        given = [
+            copied(each, _computed_in(each, precise)) if isinstance(each, Tensor) else each for each in inputs
+        ]
+        reference, leaves = self._reference(precise), {}
+        if self.direction is not Direction.FORWARD:
+            named = [self.code.index(name, "GRADIENTS") for name in self.code.declared("GRADIENTS")]
+            for index in named or [index for index, each in enumerate(inputs) if is_inexact(each)]:
+                leaves[self.code.name(index)] = given[index].requires_grad_()
+            if isinstance(reference, torch.nn.Module):
+                leaves |= {name: each for name, each in reference.named_parameters() if each.requires_grad}
+        updates = {self.code.name(index): given[index] for index in self.updates}
+        with torch.set_grad_enabled(bool(leaves)):
+            returned = as_tuple(reference(*given))
+        outputs = [torch.as_tensor(each) for each in returned if not any(each is x for x in updates.values())]
+        if not outputs and not updates:
+            raise ValueError(
+                "it returned nothing. If it works in place, name the inputs that it changes in UPDATES"
+            )
+        gradients = self._gradients(outputs, leaves) if self.direction is not Direction.FORWARD else {}
+        return Answer([each.detach() for each in outputs], updates, gradients)
+
+    def _gradients(self, outputs: list[Tensor], leaves: dict[str, Tensor]) -> dict[str, Tensor | None]:
+        if not any(each.requires_grad for each in outputs):
+            raise ValueError("autograd cannot differentiate it, so there are no gradients to check against")
+        if not self._seeds:
+            generator = torch.Generator(self.home).manual_seed(self.code.seed + 1)
+            for output, spec in zip(outputs, self._specs_of(outputs), strict=True):
+                kind = torch.complex64 if output.is_complex() else torch.float32
+                values = torch.randn(output.shape, dtype=kind, device=self.home, generator=generator)
+                self._seeds.append(values.to(dtype_of(spec)))
+        pairs = [
+            (out, seed.to(out.dtype))
+            for out, seed in zip(outputs, self._seeds, strict=True)
+            if out.requires_grad
+        ]
+        found = torch.autograd.grad(
+            [p[0] for p in pairs], list(leaves.values()), [p[1] for p in pairs], allow_unused=True
+        )
+        return {name: each for name, each in zip(leaves, found, strict=True) if each is not None}
+
+    @property
+    def output_gradients(self) -> list[Tensor]:
+        """What the backward pass starts from: the same random values for every draw."""
+        return self._seeds if self.direction is not Direction.FORWARD and self.output_specs else []
 
     @cached_property
     def input_specs(self) -> list[Spec]:
-        return [spec(each) for each in self.first.inputs]
+        return list(map(spec_of, self.first.inputs))
+
+    @cached_property
+    def dtype(self) -> torch.dtype:
+        """The problem's own floating type: that of its first floating input."""
+        return next((each.dtype.to_real() for each in self.first.inputs if is_inexact(each)), torch.float32)
+
+    @cached_property
+    def declared_dtypes(self) -> list[torch.dtype]:
+        if not self.code.has("output_dtypes"):
+            return []
+        with self.running("output_dtypes"):
+            named = as_tuple(self.code.module.output_dtypes(dict(self.point)))
+            return [getattr(torch, each) if isinstance(each, str) else each for each in named]
+
+    def _specs_of(self, outputs: Sequence[Tensor]) -> list[Spec]:
+        complex_dtype = torch.complex128 if self.dtype == torch.float64 else torch.complex64
+        dtypes = self.declared_dtypes or [
+            complex_dtype if each.is_complex() else self.dtype if each.is_floating_point() else each.dtype
+            for each in outputs
+        ]
+        if len(dtypes) != len(outputs):
+            raise WorkloadError(f"output_dtypes gives {len(dtypes)} types for {len(outputs)} outputs")
+        return [
+            Spec(tuple(each.shape), dtype_name(dtype)) for each, dtype in zip(outputs, dtypes, strict=True)
+        ]
 
     @cached_property
     def output_specs(self) -> list[Spec]:
-        """Floating outputs take the type of the first floating input."""
-        floating = next(
-            (each.dtype for each in self.input_specs if each.dtype.is_floating_point), torch.float32
-        )
-        return [
-            Spec(tuple(each.shape), floating if each.is_floating_point() else each.dtype)
-            for each in self.first.references
+        return self._specs_of(self.first.expected.outputs)
+
+    @cached_property
+    def gradients(self) -> list[int]:
+        """The inputs that get one."""
+        names = self.first.expected.gradients if self.direction is not Direction.FORWARD else {}
+        return [index for index in range(len(self.input_specs)) if self.code.name(index) in names]
+
+    @property
+    def numbers(self) -> dict[int, float]:
+        return self.first.numbers
+
+    @property
+    def types(self) -> Types:
+        kinds = {float: "float64", int: "int64", bool: "bool"}
+        inputs = [
+            kinds.get(type(each), "float64") if spec.number else spec.dtype
+            for each, spec in zip(self.first.inputs, self.input_specs, strict=True)
         ]
+        return Types(tuple(inputs), tuple(self.numbers), tuple(spec.dtype for spec in self.output_specs))
 
     def declared(self, name: str) -> float | None:
-        """The workload's `flops` or `bytes`, if it has that function."""
-        return (
-            float(getattr(self.workload, name)(dict(self.values))) if hasattr(self.workload, name) else None
-        )
+        """The workload's figure, such as `flops`, if it has one. It is asked about the forward pass."""
+        if not self.code.has(name):
+            return None
+        forward = {DIRECTION: Direction.FORWARD.value} if self.direction is not Direction.FORWARD else {}
+        with self.running(name):
+            return float(getattr(self.code.module, name)(self.point | forward))
 
-    def stage(self, device: torch.device, unified: bool) -> Stage:
-        source = "unified" if unified else "torch"
-        if (device, source) not in self._stages:
-            self._stages[device, source] = Stage([Buffer(each, device, source) for each in self.input_specs])
-        return self._stages[device, source]
+    @property
+    def input_bytes(self) -> int:
+        return sum(storage_bytes(spec) for spec in self.input_specs if not spec.number)
 
 
-class Stage:
-    """The tensors that kernels are given. They keep their addresses while their values change."""
+def _computed_in(tensor: Tensor, precise: bool) -> torch.dtype:
+    if precise and is_inexact(tensor):
+        return torch.complex128 if tensor.is_complex() else torch.float64
+    # torch has no arithmetic in 8-bit types, and bfloat16 holds each of their values.
+    return torch.bfloat16 if is_inexact(tensor) and tensor.dtype.itemsize == 1 else tensor.dtype
 
-    def __init__(self, buffers: list[Buffer]) -> None:
-        self.buffers = buffers
-        self.tensors = tuple(buffer.tensor for buffer in buffers)
 
-    def load(self, draw: Draw) -> None:
-        if [spec(each) for each in draw.inputs] != [spec(each) for each in self.tensors]:
-            raise ValueError("the workload gave inputs of another shape or type for the same point")
-        for tensor, values in zip(self.tensors, draw.inputs, strict=True):
-            tensor.data.copy_(values)  # leaves the version counter, which would tell a cache to refill
-
-    def changed(self, draw: Draw) -> int | None:
-        """The index of an input that no longer holds what was loaded."""
-        for index, (buffer, values) in enumerate(zip(self.buffers, draw.inputs, strict=True)):
-            if not torch.equal(buffer.bytes, as_bytes(values).to(buffer.bytes.device)):
-                return index
-        return None
+@contextlib.contextmanager
+def _default_dtype(double: bool) -> Iterator[None]:
+    """A model that makes tensors of its own must make them float64 too."""
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float64 if double else torch.float32)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(before)

@@ -1,83 +1,102 @@
-"""Calls each case once, for a profiler or the sanitizer.
+"""Calls each case once, for a profiler or the sanitizer. REPLAY is a file with a pickled Replay.
 
-replay RUN CASES PROGRESS                a mark and one call of each case, between profiler start and stop
-replay --command RUN CASES PROFILER...   writes a command variant's files, and runs it under PROFILER
+replay profile REPLAY PROGRESS      a mark and one call of each case, between profiler start and stop
+replay sanitize REPLAY PROGRESS     one call of each case, on tensors whose bounds the sanitizer knows
+replay command REPLAY PROFILER...   writes a command variant's files, and runs it under PROFILER
 """
 
 from __future__ import annotations
 
 import json
+import pickle
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
 
 from slurmbench._host.usercode import describe_exception
-from slurmbench._kinds.base import Subject
-from slurmbench._kinds.command import Command
+from slurmbench._kinds.command import Program
 from slurmbench._measure import driver
+from slurmbench._measure.announcer import Announcer
 from slurmbench._measure.bench import Bench
-from slurmbench._model.plan import Case
-from slurmbench._store.run import Run
+from slurmbench._measure.rig import Rig
+from slurmbench._model.protocol import BuiltCase, Replay
+
+Note = Callable[..., None]
 
 
-def _ready(bench: Bench, case: Case) -> Subject:
-    subject = bench.subject(bench.setting(case))
-    stage = bench.stage(subject)
-    stage.load(subject.setting.problem.first)
-    subject.bind(stage.tensors)
-    del subject.setting.problem.first
-    return subject
+def _ready(bench: Bench, built: BuiltCase, guarded: bool = True) -> Rig:
+    rig = bench.rig(built, guarded)
+    rig.load(rig.problem.first)
+    rig.bind(rig.problem.first)
+    return rig
 
 
-def _replay(bench: Bench, cases: list[Case], progress: Path) -> None:
-    def note(case: Case, event: str, **more: str) -> None:
-        with progress.open("a", encoding="utf-8") as file:
-            print(json.dumps({"case_id": case.case_id, "event": event, **more}), file=file)
-
+def _profile(bench: Bench, cases: list[BuiltCase], note: Note) -> None:
     kernels = driver.Kernels()
-    for case in cases:
+    for built in cases:
         try:
-            subject = _ready(bench, case)
-            with subject.active():
-                subject.call()
-            subject.reset()
-            bench.forget()  # ncu saves and restores all of the GPU's memory for each pass
+            rig = _ready(bench, built)
+            with rig.subject.active():
+                rig.reset()
+                rig.call()
+                rig.subject.reset()
+                rig.reset()
+            # ncu saves and restores all of the GPU's memory for each pass.
+            rig.draw = None
+            del rig.problem.first
+            bench.forget()
             torch.cuda.synchronize()
         except Exception as error:
-            note(case, "error", detail=describe_exception(error, bench.run.sources))
+            note(built, "error", detail=describe_exception(error, bench.root))
             torch.cuda.synchronize()  # after a CUDA fault this ends the process, so no other case is blamed
             continue
-        note(case, "begin")
-        with subject.active():
+        note(built, "begin")
+        with rig.subject.active():
             driver.call("cuProfilerStart")
             kernels.mark()  # nvprof tells the cases apart by this, and ncu by the range
-            label = torch.cuda.nvtx.range_start(f"slurmbench_{case.case_id}")
-            subject.call()
+            label = torch.cuda.nvtx.range_start(f"slurmbench_{built.case.case_id}")
+            rig.call()
             torch.cuda.synchronize()
             torch.cuda.nvtx.range_end(label)
             driver.call("cuProfilerStop")
-        note(case, "done")
-        del subject
+        note(built, "done")
+        del rig
 
 
-def _run_command(bench: Bench, case: Case, profiler: list[str]) -> None:
-    """Only the program is under the profiler, which would also follow our compilers and their children."""
-    command = _ready(bench, case)
-    assert isinstance(command, Command)
-    command.argv = [*profiler, "/bin/sh", "-c", '"$@"; exit', "sh", *command.argv]  # it may be a script
-    command.call()
+def _sanitize(bench: Bench, cases: list[BuiltCase], note: Note) -> None:
+    for built in cases:
+        rig = _ready(bench, built, guarded=False)  # a guard band would hide a read just outside
+        with rig.subject.active():
+            rig.reset()
+            rig.call()
+        torch.cuda.synchronize()
+        note(built, "done")
+
+
+def _run_command(bench: Bench, built: BuiltCase, profiler: list[str]) -> None:
+    """Only the program is under the profiler, and this process takes no CUDA context."""
+    program = _ready(bench, built).subject
+    assert isinstance(program, Program)
+    program.argv = [*profiler, "/bin/sh", "-c", '"$@"; exit', "sh", *program.argv]  # it may be a script
+    program.forward()
 
 
 def main() -> None:
-    is_command = sys.argv[1] == "--command"
-    folder, listing, *rest = sys.argv[1 + is_command :]
-    cases = [Case(**case) for case in json.loads(Path(listing).read_text(encoding="utf-8"))]
-    bench = Bench(Run(Path(folder)), use_gpu=not is_command)
-    if is_command:
-        _run_command(bench, cases[0], rest)
+    mode, file, *rest = sys.argv[1:]
+    replay: Replay = pickle.loads(Path(file).read_bytes())
+
+    def note(built: BuiltCase, event: str, **more: str) -> None:
+        with Path(rest[0]).open("a", encoding="utf-8") as progress:
+            print(json.dumps({"case_id": built.case.case_id, "event": event, **more}), file=progress)
+
+    # Under the sanitizer, a reference on the GPU would be slowed a hundredfold too.
+    bench = Bench(replay.start, Announcer(), torch.device("cpu") if mode == "sanitize" else None)
+    if mode == "command":
+        _run_command(bench, replay.cases[0], rest)
     else:
-        _replay(bench, cases, Path(rest[0]))
+        (_profile if mode == "profile" else _sanitize)(bench, replay.cases, note)
 
 
 if __name__ == "__main__":

@@ -6,17 +6,19 @@ import collections
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from slurmbench._measure import driver
-from slurmbench._measure.cupti import KERNEL, Activity
+from slurmbench._measure.cupti import KERNEL
 from slurmbench._measure.driver import Attribute
 from slurmbench._model.columns import RESOURCES
-from slurmbench._model.protocol import Record
+from slurmbench._model.records import MetricRow
+from slurmbench._model.samples import Activity
 
 WARP, REGISTER_UNIT, SCHEDULERS = 32, 256, 4
 _UNITS = RESOURCES | {"duration": "s", "time_share": "share"}
 
-Compiled = dict[str, dict[str, int]]
+CompilerReport = dict[str, dict[str, int]]
 
 
 @dataclass(frozen=True)
@@ -48,16 +50,29 @@ def _units(amount: int, unit: int) -> int:
     return -(-amount // unit)
 
 
-def _rows(source: str, launch: int, kernel: str, figures: dict[str, float]) -> list[Record]:
-    common = {"source": source, "launch": launch, "kernel": kernel, "native": None}
+class Resources(NamedTuple):
+    columns: dict[str, float]
+    rows: list[MetricRow]
+
+
+def _rows(source: str, launch: int, kernel: str, figures: dict[str, float]) -> list[MetricRow]:
     return [
-        common | {"metric": name, "value": value, "unit": _UNITS[name]} for name, value in figures.items()
+        MetricRow(
+            source=source,
+            launch=launch,
+            kernel=kernel,
+            metric=name,
+            native=None,
+            value=value,
+            unit=_UNITS[name],
+        )
+        for name, value in figures.items()
     ]
 
 
-def _combined(kernels: list[dict[str, float]]) -> Record:
+def _combined(kernels: list[dict[str, float]]) -> dict[str, float]:
     """The largest of each resource; occupancy is weighted by time."""
-    columns: Record = {}
+    columns = {}
     for name in RESOURCES:
         if kernels and all(name in each for each in kernels):
             columns[name] = max(each[name] for each in kernels)
@@ -69,8 +84,8 @@ def _combined(kernels: list[dict[str, float]]) -> Record:
 
 
 def from_trace(
-    traces: Sequence[list[Activity]], compiled: Compiled, readable: Callable[[str], str]
-) -> Record:
+    traces: Sequence[list[Activity]], compiled: CompilerReport, readable: Callable[[str], str]
+) -> Resources:
     """Each launch's median duration, over the samples that launched the commonest sequence."""
     alike = collections.defaultdict(list)
     for trace in traces:
@@ -93,13 +108,13 @@ def from_trace(
                 figures["spill_bytes"] = built.get("spill_bytes", 0)
             kernels.append(figures)
         rows += _rows("trace", index, readable(first.name), figures)
-    return _combined(kernels) | {"launch_count": len(kernels), "metrics": rows}
+    return Resources(_combined(kernels) | {"launch_count": len(kernels)}, rows)
 
 
-def from_compiler(compiled: Compiled) -> Record:
+def from_compiler(compiled: CompilerReport) -> Resources:
     """With no trace it is unknown which kernels ran, so these are all that the library holds."""
     kernels: list[dict[str, float]] = [dict(figures) for figures in compiled.values()]
     rows = [
         row for index, name in enumerate(compiled) for row in _rows("compiler", index, name, kernels[index])
     ]
-    return _combined(kernels) | {"metrics": rows}
+    return Resources(_combined(kernels), rows)

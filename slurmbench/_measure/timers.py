@@ -5,29 +5,28 @@ from __future__ import annotations
 import contextlib
 import gc
 import itertools
-import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from time import perf_counter  # by name, so that a variant which replaces time's does not reach it
+from typing import NamedTuple
 
 import torch
 
 from slurmbench._host.cpu import seconds_waited
 from slurmbench._measure import driver
-from slurmbench._measure.cupti import MEMORY, Activity, Refused, Tracer
+from slurmbench._measure.cupti import MEMORY, Refused, Tracer
+from slurmbench._model.samples import Sample
 
 Action = Callable[[], object]
 STARVED_SHARE = 0.2
 
 
-@dataclass
-class Sample:
-    seconds: float
-    wall: float  # until the work was done
-    host: float = 0  # until the call returned
-    expired: bool = False  # the gate gave up waiting for the call to return
-    starved: bool = False  # the threads waited for cores
-    launches: list[Activity] = field(default_factory=list)
-    allocated: int = 0  # the most that the call held from the driver
+class Calls(NamedTuple):
+    """What is timed, and what runs untimed around each call."""
+
+    timed: Action
+    before: Action = lambda: None
+    after: Action = lambda: None
 
 
 @contextlib.contextmanager
@@ -43,31 +42,44 @@ class HostTimer:
     name = "host"
 
     def take(
-        self, call: Action, before: Action, count: int, gate: float | None = None, allocations: bool = False
+        self, calls: Calls, count: int, gate: float | None = None, allocations: bool = False
     ) -> list[Sample]:
-        """`count` samples of `call`; `before` runs untimed ahead of each.
-
-        On a GPU, `gate` is how many seconds the work may be held back while the host queues it.
-        """
-        waited, start = seconds_waited(), time.perf_counter()
+        """On a GPU, `gate` is how many seconds the work may be held back while the host queues it."""
+        waited, start = seconds_waited(), perf_counter()
         with _no_collections():
-            samples = [self.once(call, before) for _ in range(count)]
-        starved = seconds_waited() - waited > STARVED_SHARE * (time.perf_counter() - start)
+            samples = [self.once(calls) for _ in range(count)]
+        starved = seconds_waited() - waited > STARVED_SHARE * (perf_counter() - start)
         return [replace(sample, starved=starved) for sample in samples]
 
-    def once(self, call: Action, before: Action) -> Sample:
+    def once(self, calls: Calls) -> Sample:
         """What a caller waits, with nothing of ours in the way."""
-        before()
+        calls.before()
         self.wait()
-        start = time.perf_counter()
-        call()
-        returned = time.perf_counter()
+        start = perf_counter()
+        calls.timed()
+        returned = perf_counter()
         self.wait()
-        wall = time.perf_counter() - start
+        wall = perf_counter() - start
+        calls.after()
         return Sample(wall, wall, returned - start)
 
     def wait(self) -> None:
         pass
+
+
+class ProcessTimer(HostTimer):
+    """For a program of its own: its whole life, or the time that it prints."""
+
+    name = "process"
+
+    def __init__(self, printed: Callable[[], float | None]) -> None:
+        self.printed = printed
+
+    def once(self, calls: Calls) -> Sample:
+        sample = super().once(calls)
+        if (seconds := self.printed()) is not None:
+            self.name, sample.seconds = "printed", seconds
+        return sample
 
 
 class EventTimer(HostTimer):
@@ -94,33 +106,32 @@ class EventTimer(HostTimer):
         if gate:
             self.kernels.close_gate(gate)
         self.events.start()  # also puts the other streams behind the gate
-        start = time.perf_counter()
+        start = perf_counter()
         try:
             call()
-            returned = time.perf_counter()
+            returned = perf_counter()
         finally:
             self.kernels.open_gate()
         self.wait()
-        return Sample(
-            0, time.perf_counter() - start, returned - start, bool(gate) and self.kernels.gate_expired()
-        )
+        return Sample(0, perf_counter() - start, returned - start, bool(gate) and self.kernels.gate_expired())
 
     def take(
-        self, call: Action, before: Action, count: int, gate: float | None = None, allocations: bool = False
+        self, calls: Calls, count: int, gate: float | None = None, allocations: bool = False
     ) -> list[Sample]:
         def up_to_the_event() -> None:
-            call()
+            calls.timed()
             self.events.end()
 
         samples = []
         with _no_collections():
             for _ in range(count):
-                before()
+                calls.before()
                 self.flush.zero_()
                 self.wait()
                 sample = self._gated(up_to_the_event, gate)
                 sample.seconds = self.events.seconds()
                 samples.append(sample)
+                calls.after()
         return samples
 
 
@@ -132,21 +143,22 @@ class CuptiTimer(EventTimer):
     def __init__(self, cold: bool) -> None:
         super().__init__(cold)
         self.tracer = Tracer()
-        if len(self.take(self.flush.new_empty(1).zero_, lambda: None, 1)[0].launches) != 1:
+        if len(self.take(Calls(self.flush.new_empty(1).zero_), 1)[0].launches) != 1:
             raise Refused("it recorded no launch")
 
     def take(
-        self, call: Action, before: Action, count: int, gate: float | None = None, allocations: bool = False
+        self, calls: Calls, count: int, gate: float | None = None, allocations: bool = False
     ) -> list[Sample]:
         samples = []
         with _no_collections(), self.tracer.tracing(allocations) as trace:
             for _ in range(count):
-                before()
+                calls.before()
                 self.flush.zero_()
                 self.kernels.mark()
                 self.wait()
-                samples.append(self._gated(call, gate))
+                samples.append(self._gated(calls.timed, gate))
                 self.kernels.mark()
+                calls.after()
             self.wait()
         # Allocations carry the host's time, so they are not cut by the marks.
         held = itertools.accumulate((each.allocated for each in trace if each.kind == MEMORY), initial=0)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 # Name and Arrow type. The axes' columns come between IDENTITY and MEASURED.
 IDENTITY = {"case_id": "string", "variant": "string", "params": "string", "override": "string"}

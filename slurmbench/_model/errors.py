@@ -1,4 +1,4 @@
-"""The errors that users see as a message, never as a traceback."""
+"""The errors that users see as a message or as a case's detail, never as a traceback."""
 
 from __future__ import annotations
 
@@ -25,6 +25,26 @@ class InputError(SlurmbenchError):
 
 class Unsupported(Exception):
     """Raised by a Python variant that cannot run this problem here; the case is `skipped`."""
+
+
+class BuildError(Exception):
+    """The case is `build_failed`, and this is its detail."""
+
+
+class Failed(Exception):
+    """The case is `crashed`, and this is its detail."""
+
+
+class WorkloadError(Exception):
+    """The case is `bad_workload`, and this is its detail."""
+
+
+class Wrong(Exception):
+    """The case is `incorrect`, and this is its detail."""
+
+    def __init__(self, message: str, rel_error: float | None = None) -> None:
+        super().__init__(message)
+        self.rel_error = rel_error
 
 
 def suggest(name: str, valid: Iterable[str]) -> str:

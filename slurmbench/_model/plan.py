@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, SerializeAsAny
 
-from slurmbench._config.schema import Measure, Profile, Variant
 from slurmbench._model.columns import FORMAT_VERSION
+from slurmbench._model.section import Values
+from slurmbench._model.settings import Measure, Profile
 from slurmbench._model.slurm import Slurm
+from slurmbench._model.status import Direction
+from slurmbench._model.variant import Variant
 
-Values = dict[str, Any]
+# The axes that any workload gains when a config names them.
+DIRECTION, INPUTS = "direction", "inputs"
 
 
 @dataclass(frozen=True)
@@ -21,10 +27,16 @@ class Case:
     params: Values
     override: Values
     point: Values  # every axis, defaults filled in
+    revision: str | None = None
 
     @property
     def problem(self) -> Values:
         return self.point | self.override
+
+    @property
+    def setting(self) -> str:
+        """The same for the cases that run one kernel with the same params, at whatever point."""
+        return json.dumps([self.variant, self.revision, self.params], sort_keys=True)
 
 
 class Axis(BaseModel):
@@ -39,6 +51,32 @@ class Workload(BaseModel):
     path: str
     axes: dict[str, Axis]
     validates: bool = False
+    id_axes: list[str] = []  # in every case_id, even at their defaults
+    added_axes: list[str] = []  # DIRECTION and INPUTS, where they are not the workload's own
+    input_names: list[str] = []
+    updates: list[str] = []
+    files: list[str] = []  # those that it declares
+    saved_inputs: dict[str, str] = {}  # for each value of the axis INPUTS, the file
+
+    def direction(self, problem: Values) -> Direction:
+        return Direction(problem[DIRECTION]) if DIRECTION in self.added_axes else Direction.FORWARD
+
+    def for_user(self, problem: Values) -> Values:
+        """What the user's code gets as `point`."""
+        return {name: value for name, value in problem.items() if name != INPUTS or not self.saved_inputs}
+
+    def essential(self, problem: Values) -> Values:
+        """Without the axes at their defaults, so that it stays the same when the workload gains one."""
+        return {
+            name: value
+            for name, value in problem.items()
+            if self.axes[name].required or name in self.id_axes or value != self.axes[name].default
+        }
+
+    def with_paths(self, convert: Callable[[str], str]) -> Workload:
+        saved = {name: convert(path) for name, path in self.saved_inputs.items()}
+        paths = {"path": convert(self.path), "files": list(map(convert, self.files)), "saved_inputs": saved}
+        return self.model_copy(update=paths)
 
 
 class Plan(BaseModel):
@@ -53,7 +91,7 @@ class Plan(BaseModel):
     site: str | None
     git_commit: str | None
     workload: Workload
-    variants: dict[str, Variant]  # in the config's order, built-in declarations merged in
+    variants: dict[str, SerializeAsAny[Variant]]  # in the config's order, built-in declarations merged in
     baseline: str | None
     seed: int
     measure: Measure
@@ -65,3 +103,19 @@ class Plan(BaseModel):
     @property
     def needs_cuda(self) -> bool:
         return any(variant.device == "cuda" for variant in self.variants.values())
+
+    @property
+    def has_later_passes(self) -> bool:
+        """Whether a job still has work once its cases are timed."""
+        return self.profile.tool != "none" or self.measure.sanitize
+
+    def variant_of(self, case: Case) -> Variant:
+        return self.variants[case.variant]
+
+    def with_variants(self, convert: Callable[[Variant], Variant]) -> Plan:
+        variants = {name: convert(variant) for name, variant in self.variants.items()}
+        return self.model_copy(update={"variants": variants})
+
+    def with_paths(self, convert: Callable[[str], str]) -> Plan:
+        moved = self.with_variants(lambda variant: variant.with_paths(lambda _, path: convert(path)))
+        return moved.model_copy(update={"workload": self.workload.with_paths(convert)})

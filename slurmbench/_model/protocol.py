@@ -1,62 +1,119 @@
-"""What the child and its supervisor say to each other: JSON messages over a socket."""
+"""What the supervisor and its worker say to each other. Each request gets one reply, after any Steps."""
 
 from __future__ import annotations
 
-import ctypes
-import json
-import os
-import sys
-import time
-from multiprocessing.connection import Connection
-from typing import Any
+from dataclasses import dataclass
+from pathlib import Path
 
-Record = dict[str, Any]
+from slurmbench._model.plan import Case, Plan
+from slurmbench._model.records import Result
+from slurmbench._model.samples import Tally
+from slurmbench._model.variant import Variant
 
-# Begins a line of the child's output that says whose output follows.
+# Begins a line of the worker's output that says whose output follows.
 OUTPUT_MARK = b"\x1eslurmbench case "
-# The child announces its calls at most this often, and the supervisor allows that much more time.
+# The worker announces its calls at most this often, and the supervisor allows that much more time.
 BEAT_SECONDS = 0.25
-SETUP_TIMEOUTS = 10  # imports and `prepare` may compile, so they get this many times the timeout
 
 
-class Channel:
-    def __init__(self, descriptor: int) -> None:
-        self.connection = Connection(descriptor)
+@dataclass(frozen=True)
+class Start:
+    """The first request. The reply is the machine's facts."""
 
-    def send(self, message: Record) -> None:
-        self.connection.send_bytes(json.dumps(message).encode())
-
-    def receive(self) -> Record:
-        message: Record = json.loads(self.connection.recv_bytes())
-        return message
+    plan: Plan  # with absolute paths
+    root: Path  # the folder of the user's code, whose lines an error should name
+    context: bool = True  # whether to take a CUDA context, where there is a GPU
 
 
-class Announcer:
-    """Tells the supervisor which case to blame if the child dies, and how long to wait for it."""
-
-    def __init__(self, channel: Channel | None) -> None:
-        self.channel = channel
-        self.step: Record = {}
-        self.sent = 0.0
-
-    def __call__(self, case_id: str | None, doing: str, limit: float | None = None) -> None:
-        step = {"type": "step", "case_id": case_id, "doing": doing, "limit": limit}
-        if self.channel is None or (step == self.step and time.monotonic() < self.sent + BEAT_SECONDS):
-            return
-        if case_id != self.step.get("case_id"):
-            sys.stdout.flush()
-            sys.stderr.flush()
-            ctypes.CDLL(None).fflush(None)
-            os.write(1, OUTPUT_MARK + (case_id or "").encode() + b"\n")
-        self.channel.send(step)
-        self.step, self.sent = step, time.monotonic()
+@dataclass(frozen=True)
+class BuiltCase:
+    case: Case
+    variant: Variant  # with absolute paths
+    folder: Path
+    fingerprint: str
 
 
-def failure(case_id: str, status: str, detail: str) -> Record:
-    # A message may hold half of a surrogate pair, which no results file can store.
-    return {
-        "type": "result",
-        "case_id": case_id,
-        "status": status,
-        "detail": detail.encode(errors="replace").decode(),
-    }
+@dataclass(frozen=True)
+class Describe:
+    """Asks for the Types of a case's problem."""
+
+    case: Case
+
+    @property
+    def case_id(self) -> str:
+        return self.case.case_id
+
+
+@dataclass(frozen=True)
+class FindCeilings:
+    """Asks for the Ceilings of the GPU or the CPU; None if they are of no use or cannot be had."""
+
+    on_gpu: bool
+
+
+@dataclass(frozen=True)
+class Open:
+    """Sets a case up and runs its first checks. The reply is Opened."""
+
+    built: BuiltCase
+
+    @property
+    def case_id(self) -> str:
+        return self.built.case.case_id
+
+
+@dataclass(frozen=True)
+class Opened:
+    tally: Tally
+    full: bool  # the open cases now hold as much memory as they may
+
+
+@dataclass(frozen=True)
+class Turn:
+    """Asks for a few samples of an open case, as a Tally."""
+
+    case_id: str
+
+
+@dataclass(frozen=True)
+class Finish:
+    """Runs an open case's last checks, and closes it. The reply is its Result."""
+
+    case_id: str
+    tally: Tally
+    brief: bool = False  # leave out the many further calls that would show a rare fault
+
+
+@dataclass(frozen=True)
+class Forget:
+    """Frees the inputs and references. The reply is None."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    """The reply to any request that ended its case."""
+
+    result: Result
+    poisoned: bool = False  # the worker can no longer be trusted
+    memory_fault: bool = False
+
+
+@dataclass(frozen=True)
+class Step:
+    """Tells the supervisor what to blame if the worker dies now, and how long to wait for it."""
+
+    case_id: str | None
+    doing: str
+    limit: float | None = None
+    in_workload: bool = False
+
+
+@dataclass(frozen=True)
+class Replay:
+    """What the replay program is given, pickled in a file."""
+
+    start: Start
+    cases: list[BuiltCase]
+
+
+Request = Describe | FindCeilings | Open | Turn | Finish | Forget

@@ -19,5 +19,14 @@ def as_list(value: Any) -> Any:
     return value if isinstance(value, list) else [value]
 
 
+def _lower(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
+
+
 # One string, or a list of them.
 Strings = Annotated[list[str], BeforeValidator(as_list)]
+AnyCase = BeforeValidator(_lower)
+
+Scalar = int | float | str | bool | None
+# By name: the axes of a point, or the params of a case.
+Values = dict[str, Scalar]

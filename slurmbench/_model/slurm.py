@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator
@@ -181,3 +182,12 @@ class Slurm(Section):
     def asks_for_gpu(self, needs_cuda: bool) -> bool:
         resources = (self.requested_gres(needs_cuda) or "").split(",")
         return self._gpus_without_gres() or any(map(_is_gpu, resources))
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How a job ended."""
+
+    state: str  # SLURM's word
+    exit_status: int | None = None
+    node: str = ""

@@ -2,6 +2,12 @@
 
 from __future__ import annotations
 
+from slurmbench._model.section import Values
+
+
+def label(values: Values) -> str:
+    return ", ".join(f"{name}={value}" for name, value in values.items() if value is not None)
+
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import json
 import os
+import pickle
 import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from slurmbench._host.process import spawn
-from slurmbench._model.plan import Case
+from slurmbench._model.protocol import BuiltCase, Replay, Start
 from slurmbench._profile.output import Output
 from slurmbench._profile.readings import KernelLaunch
 from slurmbench._profile.tools import MARK, Profiler
-from slurmbench._store.run import Run
 
 # Added to measure.timeout while nothing has finished yet: importing torch from a cold file server is slow.
 START_SECONDS = 120
@@ -65,12 +65,12 @@ def split_at_marks(
     return {case_id: group for case_id, group in zip(begun, whole, strict=False) if case_id in done}
 
 
-def attempt(run: Run, profiler: Profiler, cases: list[Case], *, whole_program: bool) -> ProfilerRun:
-    plan = run.plan
+def attempt(start: Start, profiler: Profiler, cases: list[BuiltCase], *, whole_program: bool) -> ProfilerRun:
+    plan = start.plan
     with tempfile.TemporaryDirectory(prefix="slurmbench-profile-") as scratch:
         folder = Path(scratch)
-        listed, progress = folder / "cases.json", folder / "progress.jsonl"
-        listed.write_text(json.dumps([asdict(case) for case in cases]), encoding="utf-8")
+        listed, progress = folder / "replay", folder / "progress.jsonl"
+        listed.write_bytes(pickle.dumps(Replay(replace(start, context=not whole_program), cases)))
         progress.touch()
         tool = profiler.command(
             folder,
@@ -80,9 +80,9 @@ def attempt(run: Run, profiler: Profiler, cases: list[Case], *, whole_program: b
         )
         replay = [sys.executable, "-m", "slurmbench._measure.replay"]
         if whole_program:
-            command = [*replay, "--command", str(run.folder), str(listed), *tool]
+            command = [*replay, "command", str(listed), *tool]
         else:
-            command = [*tool, *replay, str(run.folder), str(listed), str(progress)]
+            command = [*tool, *replay, "profile", str(listed), str(progress)]
         with spawn(command, env=_environment(folder), stdin=subprocess.DEVNULL) as process:
             ending = _watch(process, progress, CALLS_PER_CASE * plan.measure.timeout)
         result = ProfilerRun(Output.load(*sorted(folder.glob("*.log"))), ending)
@@ -96,7 +96,7 @@ def attempt(run: Run, profiler: Profiler, cases: list[Case], *, whole_program: b
         else:
             result.errors[event["case_id"]] = event["detail"]
     if whole_program and not ending:
-        result.done = {case.case_id for case in cases}
+        result.done = {built.case.case_id for built in cases}
     return result
 
 

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
+from slurmbench._kinds import typed
 from slurmbench._model.errors import SlurmbenchError
 from slurmbench._model.plan import Case
+from slurmbench._model.protocol import BuiltCase, Start
+from slurmbench._model.records import Counters, GpuFacts
 from slurmbench._profile.attempt import ProfilerRun, attempt
-from slurmbench._profile.records import Record, with_counters, without_counters
+from slurmbench._profile.records import with_counters, without_counters
 from slurmbench._profile.tools import Profiler, choose
-from slurmbench._store.run import Run
 
 # A chunk's counters arrive only when its process ends, and each process pays for importing torch.
 # After the first, chunks are sized to take about this long, which is what a time limit can cost.
@@ -24,48 +25,48 @@ FALSE_STARTS = 3
 _UNKNOWN_METRIC = re.compile(r"Failed to find metric (?:regex:\^)?(\w+)")
 
 
-def counter_pass(run: Run, cases: Iterable[Case], machine: dict[str, Any]) -> Iterator[Record]:
-    variants = run.plan.variants
-    waiting = {case.case_id: case for case in cases if variants[case.variant].device != "cpu"}
-    if not machine["gpu"] or not waiting:
+def counter_pass(start: Start, cases: list[BuiltCase], gpu: GpuFacts) -> Iterator[Counters]:
+    """A record for each of the cases, which run on the GPU."""
+    waiting = {built.case.case_id: built for built in cases}
+    if not waiting or gpu.arch is None:
         return
     try:
-        profiler = choose(run.plan.profile, machine["gpu"]["arch"])
+        profiler = choose(start.plan.profile, gpu.arch)
         if not profiler.natives and not profiler.notes:
             return  # only metrics that the timing pass gives were asked for
-        for record in _profile(run, profiler, list(waiting.values())):
-            del waiting[record["case_id"]]
+        for record in _profile(start, profiler, cases):
+            del waiting[record.case_id]
             yield record
     except (SlurmbenchError, OSError) as error:
         why = f"{error}. {getattr(error, 'tip', '')}".strip()
         yield from (without_counters(case_id, why) for case_id in waiting)
 
 
-def _profile(run: Run, profiler: Profiler, cases: list[Case]) -> Iterator[Record]:
+def _profile(start: Start, profiler: Profiler, cases: list[BuiltCase]) -> Iterator[Counters]:
     """Raises SlurmbenchError when no further case can be profiled."""
-    commands = [case for case in cases if run.plan.variants[case.variant].kind == "command"]
-    calls = [case for case in cases if run.plan.variants[case.variant].kind != "command"]
+    commands = [built for built in cases if typed(built.variant).OWN_PROCESS]
+    calls = [built for built in cases if not typed(built.variant).OWN_PROCESS]
     size, false_starts = FIRST_CHUNK, 0
     while calls:
         chunk, started = calls[:size], time.monotonic()
-        result = _attempt(run, profiler, chunk, whole_program=False)
+        result = _attempt(start, profiler, chunk, whole_program=False)
         false_starts = 0 if result.begun or result.errors else false_starts + 1
         if false_starts == FALSE_STARTS:
             raise SlurmbenchError(f"{profiler.tool} cannot run the cases: {_why(result)}")
-        records = _settle(result, profiler, chunk, whole_program=False)
+        records = _settle(result, profiler, [built.case for built in chunk], whole_program=False)
         yield from records.values()
-        calls = [case for case in calls if case.case_id not in records]
+        calls = [built for built in calls if built.case.case_id not in records]
         if len(records) == size:
             size = max(1, int(size * CHUNK_SECONDS / (time.monotonic() - started)))
-    for case in commands:
-        result = _attempt(run, profiler, [case], whole_program=True)
-        yield from _settle(result, profiler, [case], whole_program=True).values()
+    for built in commands:
+        result = _attempt(start, profiler, [built], whole_program=True)
+        yield from _settle(result, profiler, [built.case], whole_program=True).values()
 
 
-def _attempt(run: Run, profiler: Profiler, cases: list[Case], *, whole_program: bool) -> ProfilerRun:
+def _attempt(start: Start, profiler: Profiler, cases: list[BuiltCase], *, whole_program: bool) -> ProfilerRun:
     """An attempt, repeated without each name that makes ncu give up on all the others."""
     while profiler.natives:
-        result = attempt(run, profiler, cases, whole_program=whole_program)
+        result = attempt(start, profiler, cases, whole_program=whole_program)
         if refusal := result.output.refusal():
             raise refusal
         unknown = _UNKNOWN_METRIC.findall(result.output.text)
@@ -79,7 +80,7 @@ def _attempt(run: Run, profiler: Profiler, cases: list[Case], *, whole_program: 
 
 def _settle(
     result: ProfilerRun, profiler: Profiler, cases: list[Case], *, whole_program: bool
-) -> dict[str, Record]:
+) -> dict[str, Counters]:
     """Records for at least one of the cases; the others deserve another attempt."""
     complaints = result.output.complaints()
     found = result.launches_by_case(profiler.tool, whole_program=whole_program)

@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-import difflib
-import re
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
-from pathlib import Path
 from typing import NamedTuple
 
 from slurmbench._model.columns import METRICS
@@ -85,30 +81,6 @@ _NVPROF = {name: _any_of(name) for name in METRICS} | {
 RECIPES = {"ncu": _NCU, "nvprof": _NVPROF}
 # What weights a launch. nvprof gives no time beside counters, so it is asked for cycles.
 WEIGHT = {"ncu": "duration", "nvprof": "elapsed_cycles_sm"}
-
-_NCU_NAME = re.compile(r"[\w.]+__[\w.]+|(regex|group|breakdown|pmsampling):[^,\s]+")
-
-
-@cache
-def nvprof_names() -> tuple[frozenset[str], frozenset[str]]:
-    """nvprof's metrics and its events, as CUPTI lists them. The tool is retired, so they will not grow."""
-    metrics, events = Path(__file__).with_name("nvprof_names.txt").read_text(encoding="utf-8").split("\n\n")
-    return frozenset(metrics.split()), frozenset(events.split())
-
-
-def tool_of(native: str) -> str | None:
-    if _NCU_NAME.fullmatch(native):
-        return "ncu"
-    return "nvprof" if any(native in names for names in nvprof_names()) else None
-
-
-def check_name(name: str) -> None:
-    """Raises ValueError, with the nearest name, unless this is a portable metric or a native one."""
-    if name in UNITS or tool_of(name):
-        return
-    near = difflib.get_close_matches(name.lower(), [*METRICS, *nvprof_names()[0]], n=1)
-    hint = f"Did you mean '{near[0]}'?" if near else f"Portable names: {', '.join(METRICS)}."
-    raise ValueError(f"unknown metric '{name}'. {hint}")
 
 
 def translate(launch: KernelLaunch, tool: str) -> KernelLaunch:

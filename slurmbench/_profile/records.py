@@ -2,28 +2,26 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, replace
-from typing import Any
+from dataclasses import replace
 
 from slurmbench._model.columns import COUNTERS
+from slurmbench._model.records import Counters, MetricRow
 from slurmbench._profile.portable import combine
 from slurmbench._profile.readings import KernelLaunch, Reading
 from slurmbench._profile.tools import Profiler
-
-Record = dict[str, Any]
 
 # ncu counts a ratio's two parts in different replays. On a launch of little work they can disagree
 # widely (an L2 hit rate of 258%); up to this much above 1 is taken as 1.
 SHARE_NOISE = 0.05
 
 
-def without_counters(case_id: str, why: str) -> Record:
-    return {"type": "profile", "case_id": case_id, "profiler": None, "profile_detail": why, "metrics": []}
+def without_counters(case_id: str, why: str) -> Counters:
+    return Counters(case_id=case_id, profile_detail=why)
 
 
 def with_counters(
     case_id: str, launches: list[KernelLaunch], profiler: Profiler, complaints: list[str]
-) -> Record:
+) -> Counters:
     if not launches:
         return without_counters(case_id, "; ".join([f"{profiler.tool} saw no kernel launch", *complaints]))
     launches = [_tidy(launch) for launch in launches]
@@ -36,18 +34,23 @@ def with_counters(
             f"{profiler.tool} gave no valid {', '.join(dict.fromkeys(empty))}: "
             "the counter overflowed, the launch is too short for it, or this GPU lacks it"
         )
-    return {
-        "type": "profile",
-        "case_id": case_id,
-        "profiler": profiler.tool,
-        "profile_detail": "; ".join(notes) or None,
-        **counters,
-        "metrics": [
-            {"source": profiler.tool, "launch": index, "kernel": launch.kernel, **asdict(reading)}
-            for index, launch in enumerate(launches)
-            for reading in launch.readings
-        ],
-    }
+    rows = [
+        MetricRow(
+            source=profiler.tool,
+            launch=index,
+            kernel=launch.kernel,
+            metric=one.metric,
+            native=one.native,
+            value=one.value,
+            unit=one.unit,
+        )
+        for index, launch in enumerate(launches)
+        for one in launch.readings
+    ]
+    detail = "; ".join(notes) or None
+    return Counters(case_id=case_id, profiler=profiler.tool, profile_detail=detail, metrics=rows).model_copy(
+        update=counters
+    )
 
 
 def _tidy(launch: KernelLaunch) -> KernelLaunch:

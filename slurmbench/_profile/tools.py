@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import os
-import shutil
 import subprocess
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from slurmbench._config.schema import Profile
+from slurmbench._host.toolchain import cuda_tools
 from slurmbench._model.columns import COUNTERS, RESOURCES
 from slurmbench._model.errors import SlurmbenchError
-from slurmbench._profile.portable import RECIPES, WEIGHT, nvprof_names, tool_of
+from slurmbench._model.metric_names import NVPROF_EVENTS, tool_of
+from slurmbench._model.settings import Profile
+from slurmbench._profile.portable import RECIPES, WEIGHT
 
 # The empty kernel that the replay program launches before each case.
 MARK = "slurmbench_mark"
 NEWEST_NVPROF_ARCH = 72
 QUERY_SECONDS = 60
-DEFAULT_CUDA_HOME = "/usr/local/cuda"
 
 # ncu's name for a chip of each compute capability.
 _CHIPS = {
@@ -40,7 +38,7 @@ class Profiler:
         """The arguments before the program's. The logs go to `folder`, as *.log."""
         shared = [str(self.program), "--csv", "--profile-from-start", "on" if whole_program else "off"]
         if self.tool == "nvprof":
-            events = [name for name in self.natives if name in nvprof_names()[1]]
+            events = [name for name in self.natives if name in NVPROF_EVENTS]
             metrics = [name for name in self.natives if name not in events]
             return [
                 *shared,
@@ -71,7 +69,7 @@ def choose(profile: Profile, arch: int) -> Profiler:
         if tool == "nvprof" and arch > NEWEST_NVPROF_ARCH:
             reasons.append(f"nvprof does not support compute capability {arch / 10}")
             continue
-        programs = list(_installed(tool))
+        programs = cuda_tools(tool)  # all of them, since the first may be too new for the GPU
         if not programs:
             reasons.append(f"{tool} is not installed")
         for program in programs:
@@ -90,14 +88,6 @@ def choose(profile: Profile, arch: int) -> Profiler:
     raise SlurmbenchError(
         "; ".join(reasons), f"Add a module with {needed} to slurm.modules, or ask the administrator for one."
     )
-
-
-def _installed(tool: str) -> Iterator[Path]:
-    """Every copy, since the first on PATH may be too new for the GPU."""
-    homes = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), DEFAULT_CUDA_HOME]
-    folders = [*os.get_exec_path(), *(f"{home}/bin" for home in homes if home)]
-    found = (shutil.which(tool, path=folder) for folder in folders)
-    yield from {Path(path).resolve(): Path(path).absolute() for path in found if path}.values()
 
 
 def _ncu_counters(program: Path, arch: int) -> set[str] | None:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from itertools import groupby
 
 from slurmbench._model.plan import Case
-from slurmbench._store.history import MAX_STRIKES, TIME_LIMIT, History
+from slurmbench._model.status import StopReason
+from slurmbench._store.history import MAX_STRIKES, History
 
 
 def batches(history: History, *, retry_before: int = 0) -> list[list[Case]]:
@@ -18,7 +19,7 @@ def batches(history: History, *, retry_before: int = 0) -> list[list[Case]]:
     """
     strikes = history.strikes(last_is_over=False)
     begun = {case_id for a in history.attempts if not a.interrupted for case_id in a.open_cases}
-    killed = {case_id for case_id, ended in strikes.items() if ended[-1].stop != TIME_LIMIT}
+    killed = {case_id for case_id, ended in strikes.items() if ended[-1].stop is not StopReason.TIME_LIMIT}
     deadly = {case.variant for case in history.cases if case.case_id in killed}
     first, untouched, last = [], [], []
     for case in history.cases:

@@ -2,34 +2,32 @@
 
 from __future__ import annotations
 
+import heapq
 import itertools
 import math
-from collections import defaultdict
 
 from slurmbench._model.plan import Case
+from slurmbench._model.section import Values
 
 # In units of the sweep's largest problem: sampling and checking cost this much however small a case is.
 FIXED_COST = 0.1
 
 
-def make_shards(cases: list[Case], max_jobs: int) -> list[list[Case]]:
-    """Whole points, so that a speedup compares two kernels on one GPU; the costliest are placed first.
+def size_of(problem: Values) -> int:
+    """Nothing has run yet, so a problem's size is guessed as the product of its whole-number axes."""
+    return math.prod(max(value, 1) for value in problem.values() if type(value) is int)
 
-    Nothing has run yet, so a problem's cost is guessed as the product of its whole-number axes.
-    """
+
+def make_shards(cases: list[Case], max_jobs: int) -> list[list[Case]]:
+    """Whole points, so that a speedup compares two kernels on one GPU; the costliest are placed first."""
     points = [list(group) for _, group in itertools.groupby(cases, lambda case: case.point)]
-    sizes = [
-        math.prod(max(value, 1) for value in point[0].point.values() if type(value) is int)
-        for point in points
-    ]
+    sizes = [size_of(point[0].point) for point in points]
     largest = max(sizes)
     costs = [len(point) * (FIXED_COST + size / largest) for point, size in zip(points, sizes, strict=True)]
-    loads = [0.0] * min(max_jobs, len(points))
-    members = defaultdict(list)
+    members: list[list[int]] = [[] for _ in range(min(max_jobs, len(points)))]
+    loads = [(0.0, shard) for shard in range(len(members))]  # a heap, with the lightest shard on top
     for index in sorted(range(len(points)), key=lambda index: -costs[index]):
-        shard = loads.index(min(loads))
-        loads[shard] += costs[index]
+        load, shard = loads[0]
+        heapq.heapreplace(loads, (load + costs[index], shard))
         members[shard].append(index)
-    return [
-        [case for index in sorted(members[shard]) for case in points[index]] for shard in range(len(loads))
-    ]
+    return [[case for index in sorted(own) for case in points[index]] for own in members]

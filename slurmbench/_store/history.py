@@ -15,19 +15,24 @@ from pathlib import Path
 from typing import NamedTuple
 
 from slurmbench._model.plan import Case
-from slurmbench._model.status import FAILURES
-from slurmbench._store.journal import Reader, Record
+from slurmbench._model.records import (
+    AttemptStarted,
+    Begin,
+    Ceilings,
+    Counters,
+    MachineFacts,
+    Record,
+    Result,
+    Sanitized,
+    Stopped,
+)
+from slurmbench._model.status import FAILURES, Status, StopReason
+from slurmbench._store.journal import Reader
 from slurmbench._store.run import Run
 
-MAX_STRIKES = 2  # once can be bad luck, such as a node that failed
+Keep = Callable[[Result | Counters], int]
 
-# Why an attempt stopped.
-DONE = "done"
-ERROR = "error"
-TIME_LIMIT = "time_limit"
-SIGNAL = "signal"  # cancelled, preempted or requeued
-SUPERSEDED = "superseded"
-DISK_FULL = "disk_full"
+MAX_STRIKES = 2  # once can be bad luck, such as a node that failed
 
 
 @dataclass(eq=False)
@@ -38,12 +43,12 @@ class Attempt:
     retry_failed: bool
     host: str
     started: float
-    machine: Record | None = None
-    ceilings: list[Record] = field(default_factory=list)
+    machine: MachineFacts | None = None
+    ceilings: list[Ceilings] = field(default_factory=list)
     batch: list[str] = field(default_factory=list)  # the cases of the last `begin`
     open_cases: set[str] = field(default_factory=set)  # those of them without a result
     finish_times: list[float] = field(default_factory=list)
-    stop: str | None = None
+    stop: StopReason | None = None
     stop_detail: str = ""
 
     @property
@@ -53,7 +58,7 @@ class Attempt:
     @property
     def interrupted(self) -> bool:
         """Ended by something for which its cases cannot be blamed."""
-        return self.stop not in (None, TIME_LIMIT)
+        return self.stop not in (None, StopReason.TIME_LIMIT)
 
 
 class Entry(NamedTuple):
@@ -61,7 +66,7 @@ class Entry(NamedTuple):
 
     attempt: Attempt
     at: float
-    status: str
+    status: Status
     device: str | None
     row: int  # what `keep` returned for the record
 
@@ -84,11 +89,12 @@ def list_files(run: Run) -> defaultdict[int, set[Path]]:
 
 
 class History:
-    def __init__(self, run: Run, shard: int, keep: Callable[[Record], int] = lambda record: 0) -> None:
+    def __init__(self, run: Run, shard: int, keep: Keep = lambda record: 0) -> None:
         """`keep` is shown every result and profile record, for a caller that wants their contents."""
         self.run, self.shard = run, shard
         self.results: dict[str, Entry] = {}
         self.profiles: dict[str, Entry] = {}
+        self.sanitized: dict[str, Sanitized] = {}  # by setting
         self.out_of_room: set[str] = set()  # jobs; some could not even open an attempt
         self._keep = keep
         self._readers: dict[Path, Reader] = {}
@@ -108,36 +114,40 @@ class History:
         self.out_of_room = {path.name.split(".")[1] for path in files if path.suffix == ".full"}
         for path in sorted(path for path in files if path.suffix == ".jsonl"):
             for record in self._readers.setdefault(path, Reader(path)).new_records():
-                if record["type"] == "attempt":
-                    keys = ("job_id", "launch", "restart", "retry_failed", "host", "at")
-                    self._attempts[path] = Attempt(*(record[key] for key in keys))
+                if isinstance(record, AttemptStarted):
+                    self._attempts[path] = Attempt(
+                        record.job_id,
+                        record.launch,
+                        record.restart,
+                        record.retry_failed,
+                        record.host,
+                        record.at,
+                    )
                 elif path in self._attempts:
                     self._take(self._attempts[path], record)
             if path in self._attempts and full_marker(path) in files:
-                self._attempts[path].stop = DISK_FULL
+                self._attempts[path].stop = StopReason.DISK_FULL
 
     def _take(self, attempt: Attempt, record: Record) -> None:
-        kind = record["type"]
-        if kind == "result":
-            attempt.open_cases.discard(record["case_id"])
-            attempt.finish_times.append(record["at"])
-            self._offer(self.results, attempt, record)
-        elif kind == "profile":
-            self._offer(self.profiles, attempt, record)
-        elif kind == "begin":
-            attempt.batch, attempt.open_cases = record["cases"], set(record["cases"])
-        elif kind == "machine":
-            attempt.machine = record
-        elif kind == "ceilings":
-            attempt.ceilings.append(record)
-        elif kind == "stop":
-            attempt.stop, attempt.stop_detail = record["reason"], record["detail"]
-
-    def _offer(self, entries: dict[str, Entry], attempt: Attempt, record: Record) -> None:
-        new = Entry(attempt, record["at"], record.get("status", ""), record.get("device"), self._keep(record))
-        old = entries.get(record["case_id"])
-        if old is None or _rank(new) < _rank(old):
-            entries[record["case_id"]] = new
+        match record:
+            case Result():
+                attempt.open_cases.discard(record.case_id)
+                attempt.finish_times.append(record.at)
+                entry = Entry(attempt, record.at, record.status, record.device, self._keep(record))
+                _offer(self.results, record.case_id, entry)
+            case Counters():
+                entry = Entry(attempt, record.at, Status.OK, None, self._keep(record))
+                _offer(self.profiles, record.case_id, entry)
+            case Sanitized():
+                self.sanitized[record.setting] = record
+            case Begin():
+                attempt.batch, attempt.open_cases = record.cases, set(record.cases)
+            case MachineFacts():
+                attempt.machine = record
+            case Ceilings():
+                attempt.ceilings.append(record)
+            case Stopped():
+                attempt.stop, attempt.stop_detail = record.reason, record.detail
 
     def strikes(self, *, last_is_over: bool) -> dict[str, list[Attempt]]:
         """For each case without a result since, the attempts that ended while it was running alone."""
@@ -161,6 +171,11 @@ class History:
         """A failure from a launch before `retry_before` does not count as a result."""
         entry = self.results.get(case_id)
         return entry is None or (entry.status in FAILURES and entry.attempt.launch < retry_before)
+
+
+def _offer(entries: dict[str, Entry], case_id: str, new: Entry) -> None:
+    if case_id not in entries or _rank(new) < _rank(entries[case_id]):
+        entries[case_id] = new
 
 
 def _rank(entry: Entry) -> tuple[bool, int, float]:

@@ -10,23 +10,27 @@ import os
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-from pydantic_core import from_json  # several times quicker than json.loads on lists of samples
+from pydantic import TypeAdapter, ValidationError
 
-Record = dict[str, Any]
+from slurmbench._model.records import AnyRecord, Record
+
+_RECORDS: TypeAdapter[Record] = TypeAdapter(AnyRecord)
 
 
 def append(path: Path, *records: Record) -> None:
     """Returns once the records are on disk, so that a node may die straight afterwards."""
-    lines = "".join(
-        json.dumps({**record, "at": time.time()}, ensure_ascii=False, separators=(",", ":")) + "\n"
-        for record in records
-    )
+    stamped = (_stated(record) | {"at": time.time()} for record in records)
+    lines = "".join(json.dumps(each, ensure_ascii=False, separators=(",", ":")) + "\n" for each in stamped)
     with path.open("ab") as file:
         file.write(lines.encode(errors="replace"))
         file.flush()
         os.fsync(file.fileno())
+
+
+def _stated(record: Record) -> dict[str, object]:
+    """Not with `exclude_none`, which would also take keys from the rows of metrics."""
+    return {key: value for key, value in record.model_dump().items() if value is not None}
 
 
 class Reader:
@@ -44,8 +48,7 @@ class Reader:
                     return  # torn, or still being written
                 self._offset += len(line)
                 try:
-                    record = from_json(line)
-                except ValueError:
+                    record = _RECORDS.validate_json(line)
+                except ValidationError:
                     continue  # a crash can leave a hole in a file; that case counts as not run
-                if isinstance(record, dict) and "type" in record:
-                    yield record
+                yield record

@@ -12,7 +12,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from slurmbench._model.errors import SlurmbenchError
-from slurmbench._model.slurm import Slurm
+from slurmbench._model.records import JobEnded, JobStarted, LaunchStarted
+from slurmbench._model.slurm import Ending, Slurm
 from slurmbench._store import journal
 from slurmbench._store.run import Run
 
@@ -32,13 +33,6 @@ class Job:
     shards: list[int]
     launch: Launch = field(repr=False, compare=False)
     pid: int | None = None  # of a local job
-
-
-@dataclass(frozen=True)
-class Ending:
-    state: str  # SLURM's word
-    exit_status: int | None = None
-    node: str = ""
 
 
 def log_file(logs: Path, job_id: str) -> Path:
@@ -63,14 +57,13 @@ def record_launch(run: Run, launch: Launch) -> None:
         path.touch(exist_ok=False)
     except FileExistsError:
         raise SlurmbenchError(f"another command has just resumed {run.name}") from None
-    slurm = launch.slurm.model_dump() if launch.slurm else None
     journal.append(
-        path, {"type": "launch", "slurm": slurm, "retry_failed": launch.retry_failed, "host": launch.host}
+        path, LaunchStarted(slurm=launch.slurm, retry_failed=launch.retry_failed, host=launch.host)
     )
 
 
 def record_jobs(run: Run, launch: Launch) -> None:
-    records = [{"type": "job", "job_id": j.job_id, "shards": j.shards, "pid": j.pid} for j in launch.jobs]
+    records = [JobStarted(job_id=job.job_id, shards=job.shards, pid=job.pid) for job in launch.jobs]
     journal.append(_file(run, launch.number), *records)
 
 
@@ -78,16 +71,15 @@ def read_launches(run: Run) -> dict[int, Launch]:
     launches: dict[int, Launch] = {}
     for number in _numbers(run):
         for record in journal.Reader(_file(run, number)).new_records():
-            if record["type"] == "launch":
-                slurm = None if record["slurm"] is None else Slurm.model_validate(record["slurm"])
-                launches[number] = Launch(number, slurm, record["retry_failed"], record["host"])
-            elif record["type"] == "job" and (launch := launches.get(number)):
-                launch.jobs.append(Job(record["job_id"], record["shards"], launch, record["pid"]))
+            if isinstance(record, LaunchStarted):
+                launches[number] = Launch(number, record.slurm, record.retry_failed, record.host)
+            elif isinstance(record, JobStarted) and (launch := launches.get(number)):
+                launch.jobs.append(Job(record.job_id, record.shards, launch, record.pid))
     return launches
 
 
 def record_endings(run: Run, endings: dict[str, Ending]) -> None:
-    records = [{"type": "ended", "job_id": job_id, **asdict(end)} for job_id, end in endings.items()]
+    records = [JobEnded(job_id=job_id, **asdict(end)) for job_id, end in endings.items()]
     if records:
         with contextlib.suppress(OSError):  # status must work on a full disk, and in someone else's run
             journal.append(run.journals / f"ended-{uuid.uuid4().hex[:12]}.jsonl", *records)
@@ -96,5 +88,5 @@ def record_endings(run: Run, endings: dict[str, Ending]) -> None:
 def read_endings(run: Run) -> dict[str, Ending]:
     paths = run.journals.glob("ended-*.jsonl")
     records = [record for path in paths for record in journal.Reader(path).new_records()]
-    records.sort(key=lambda record: record["at"])
-    return {r["job_id"]: Ending(r["state"], r["exit_status"], r["node"]) for r in records}
+    ended = sorted((each for each in records if isinstance(each, JobEnded)), key=lambda each: each.at)
+    return {each.job_id: Ending(each.state, each.exit_status, each.node) for each in ended}

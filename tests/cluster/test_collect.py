@@ -9,11 +9,13 @@ import pytest
 from harness import frozen
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pydantic import TypeAdapter
 
 from slurmbench import SlurmbenchError
 from slurmbench._collect import collect, tables
 from slurmbench._launch import wait
 from slurmbench._model.columns import METRIC_COLUMNS, RESULT_COLUMNS
+from slurmbench._model.records import AnyRecord, Begin
 from slurmbench._model.slurm import Slurm
 from slurmbench._schedule.grid import batches
 from slurmbench._store import history, journal, launches
@@ -62,7 +64,7 @@ class Attempt:
         self.write("machine", host=host, cpu={"name": "Xeon"}, gpu={"name": gpu[0]}, warnings=[])
 
     def write(self, kind, **fields):
-        journal.append(self.path, {"type": kind, **fields})
+        journal.append(self.path, TypeAdapter(AnyRecord).validate_python({"type": kind, **fields}))
         return self
 
     def result(self, case, time_ms=None, status="ok", **fields):
@@ -157,6 +159,35 @@ def test_a_failure_stands_until_a_retry_has_a_result(run):
     assert (table.detail["base-8"], table.status["fast-8"]) == ("second ?", "timeout")
 
 
+@pytest.mark.parametrize(
+    "damage", [{"status": "fine"}, {"time_ms": "soon"}, {"type": "verdict"}, {"flags": ["odd"]}]
+)
+def test_a_record_that_is_not_valid_counts_as_not_run(run, damage):
+    attempt = Attempt(run).result("base-8", 1.0)
+    *lines, last = attempt.path.read_text().splitlines()
+    attempt.path.write_text("\n".join([*lines, json.dumps(json.loads(last) | damage), ""]))
+    assert collect(run).counts == {"lost": 6}
+
+
+def test_the_sanitizers_verdict_holds_for_a_setting_at_every_point(run):
+    attempt = Attempt(run)
+    for case in attempt.ids:
+        attempt.result(case, 1.0, flags=["unsanitized"], fingerprint="abc", metrics=[metric("trace", 1.0)])
+    settings = {case.variant: case.setting for case in run.cases(0)}
+    attempt.write("sanitized", setting=settings["base"])
+    attempt.write("sanitized", setting=settings["fast"], faults="a race in k.cu:7")
+    attempt.write("sanitized", setting=settings["half"], obstacle="not found")
+    table = rows(run)
+    for size in (8, 16):
+        clean, racy, unknown = (table.loc[f"{variant}-{size}"] for variant in settings)
+        assert (clean.status, list(clean["flags"])) == ("ok", [])
+        assert (racy.status, racy.detail, racy.fingerprint) == ("incorrect", "a race in k.cu:7", "abc")
+        assert pd.isna(racy.time_ms) and pd.isna(racy.speedup)
+        assert unknown.status == "ok" and "unsanitized" in unknown["flags"]
+    assert len(pd.read_parquet(run.results / "metrics.parquet")) == 4
+    assert "could not check every kernel: not found" in collect(run).notes[-1]
+
+
 def test_a_hole_in_a_journal_costs_one_case(run):
     attempt = Attempt(run).result("base-8", 1.0)
     with attempt.path.open("ab") as file:
@@ -169,11 +200,11 @@ def test_a_hole_in_a_journal_costs_one_case(run):
 @given(texts=st.lists(st.text(max_size=5), max_size=4), cuts=st.lists(st.integers(0, 200), max_size=4))
 def test_a_growing_journal_yields_each_record_once(tmp_path_factory, texts, cuts):
     path = tmp_path_factory.mktemp("journal") / "j"
-    journal.append(path, *({"type": text} for text in texts))
+    journal.append(path, *(Begin(cases=[text]) for text in texts))
     whole, reader, seen = path.read_bytes(), journal.Reader(path), []
     for cut in [*sorted(cuts), len(whole)]:
         path.write_bytes(whole[:cut])
-        seen += [record["type"] for record in reader.new_records()]
+        seen += [record.cases[0] for record in reader.new_records()]
     assert seen == texts
 
 
@@ -201,7 +232,7 @@ def next_batches(run, restart):
 
 
 def test_a_cancelled_point_is_measured_together_again(run):
-    Attempt(run).begin("base-16", "fast-16", "half-16").stop(history.SIGNAL)
+    Attempt(run).begin("base-16", "fast-16", "half-16").stop("signal")
     assert next_batches(run, 1) == ["base-16 fast-16 half-16", "base-8 fast-8 half-8"]
 
 
@@ -239,7 +270,7 @@ def test_results_name_no_path_of_the_working_folder(tmp_path):
     [
         (None, "OUT_OF_MEMORY", "out_of_memory", "ran out of memory (slurm.mem is 2G)"),
         (None, "NODE_FAIL", "crashed", "its node n1 failed"),
-        (history.TIME_LIMIT, "FAILED", "timeout", "raise slurm.time"),
+        ("time_limit", "FAILED", "timeout", "raise slurm.time"),
     ],
 )
 def test_a_case_that_ends_two_jobs_takes_their_cause(run, monkeypatch, stop, ending, status, said):

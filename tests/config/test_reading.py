@@ -1,10 +1,9 @@
 """Configs as people type and save them."""
 
 import pytest
-from harness import ROOT, write
+from harness import ROOT, read_sweep, write
 
 from slurmbench import InputError
-from slurmbench._config.sweep import load_sweep
 
 CLEAN = """\
 name: trial
@@ -24,7 +23,7 @@ baseline: naive
 def load(folder, text, *settings, **options):
     path = folder / "c.yaml"
     path.write_bytes(text if isinstance(text, bytes) else text.encode())
-    return load_sweep(path, settings=settings, **options)
+    return read_sweep(path, settings=settings, **options)
 
 
 def refusal(folder, text, *settings, **options):
@@ -103,7 +102,11 @@ def test_params_are_typed(tmp_path):
             "{command: './a {seqlen}'}",
             "nothing fills {seqlen} Did you mean 'seq_len'?",
         ),
-        ("{kernel: cpu/naive}", "{kernel: torch/eager, memory: unified}", "applies only to sources variants"),
+        (
+            "{kernel: cpu/naive}",
+            "{kernel: torch/eager, memory: unified}",
+            "applies only to launch and sources variants",
+        ),
         ("baseline: naive", "max_time: 1", "It belongs under measure"),
         (
             "baseline: naive",
@@ -180,7 +183,7 @@ def test_an_axis_may_not_be_named_like_a_column(tmp_path):
 
 
 def test_the_main_sweep():
-    sweep = load_sweep(ROOT / "configs/sweep.yaml")
+    sweep = read_sweep(ROOT / "configs/sweep.yaml")
     shapes = {(case.point["seq_len"], case.point["head_dim"]) for case in sweep.cases}
     assert shapes == {(n, n // part) for n in (1024, 2048, 4096) for part in (1, 2, 4, 8)}
     slurm = sweep.plan.slurm

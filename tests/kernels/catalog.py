@@ -8,12 +8,14 @@ import shutil
 import sys
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from types import SimpleNamespace
 
-from slurmbench._build.native import LIBRARY, build_native
-from slurmbench._config.schema import Variant
+from slurmbench._build.cache import cached
+from slurmbench._build.native import LIBRARY
 from slurmbench._config.values import scalar
-from slurmbench._config.variants import with_paths
 from slurmbench._config.workloads import built_in_workloads, declared_kernels
+from slurmbench._kinds import KINDS
+from slurmbench._kinds.native import NativeVariant
 
 VOLTA = 70
 VOLTA_PTX = f"-gencode=arch=compute_{VOLTA},code=compute_{VOLTA}"
@@ -23,7 +25,7 @@ VOLTA_PTX = f"-gencode=arch=compute_{VOLTA},code=compute_{VOLTA}"
 class Kernel:
     workload: str
     name: str
-    variant: Variant
+    variant: NativeVariant
     params: dict = field(default_factory=dict)  # those that differ from the defaults
 
     def __str__(self):
@@ -45,7 +47,8 @@ class Kernel:
 
     def build(self, arch=None):
         """The folder that holds the library."""
-        return build_native(self.variant, self.all_params, arch)[0]
+        target = SimpleNamespace(case=SimpleNamespace(params=self.all_params), arch=arch)
+        return cached(self.variant.recipe(target)).folder
 
     def build_as_volta_ptx(self):
         return self.changed(flags=[VOLTA_PTX]).build(VOLTA)
@@ -56,9 +59,11 @@ class Kernel:
 
 def _declared(device, suffix):
     for workload, path in built_in_workloads().items():
-        for name, variant in declared_kernels(path)[0].items():
+        for name, variant in declared_kernels(path, KINDS)[0].items():
             if variant.sources and variant.sources[0].endswith(suffix):
-                located = with_paths(variant, lambda _, file, path=path: str(path.parent / file))
+                located = NativeVariant(**variant.model_dump()).with_paths(
+                    lambda _, file, path=path: str(path.parent / file)
+                )
                 yield Kernel(workload, name, located.model_copy(update={"device": device}))
 
 

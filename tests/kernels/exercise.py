@@ -2,18 +2,20 @@
 
 import functools
 import itertools
+from types import SimpleNamespace
 
 import torch
 
-from slurmbench._config.workloads import built_in_workloads
-from slurmbench._host.usercode import load_module
+from slurmbench._config.interface import load_workload
+from slurmbench._config.workloads import built_in_workloads, describe
 from slurmbench._kinds.base import Setting
-from slurmbench._kinds.native import Native
-from slurmbench._measure import checks
-from slurmbench._measure.machine import Device
-from slurmbench._measure.problem import Problem
-from slurmbench._model.errors import Unsupported
+from slurmbench._measure.judge import Judge
+from slurmbench._measure.probes import Probes
+from slurmbench._measure.problem import Answer, Problem, Source
+from slurmbench._measure.rig import Rig, Stage
+from slurmbench._model.errors import Unsupported, Wrong
 from slurmbench._model.plan import Case
+from slurmbench._model.settings import Measure
 
 DTYPES = ("float32", "float16", "bfloat16")
 # A window of 1 sees only the diagonal, 37 cuts through tiles, and the last is wider than any sequence.
@@ -38,13 +40,17 @@ def points(workload, shapes=None, dtypes=DTYPES, masks=MASKS):
 
 
 @functools.cache
-def _module(workload):
-    return load_module(built_in_workloads()[workload])
+def _source(workload, home):
+    path = built_in_workloads()[workload]
+    return Source(describe(workload, path), load_workload(path), torch.device(home))
 
 
 @functools.cache
 def _problem(workload, items, home):
-    return Problem(_module(workload), dict(items), 0, torch.device(home))
+    source = _source(workload, home)
+    posed = Problem(source, {name: axis.default for name, axis in source.workload.axes.items()} | dict(items))
+    posed.probes = Probes(posed, keep=True)
+    return posed
 
 
 def problem(kernel, point, home=None):
@@ -52,40 +58,37 @@ def problem(kernel, point, home=None):
     return _problem(kernel.workload, tuple(point.items()), home or kernel.variant.device)
 
 
-def subject(kernel, built, posed):
-    """Raises Unsupported if the kernel declines."""
-    device = Device(torch.device(kernel.variant.device), "", "", 0, 0, 0, 0)
+def subject(kernel, built, posed, guarded=True):
+    """The kernel with its memory. Raises Unsupported if it declines."""
+    device, plan = torch.device(kernel.variant.device), SimpleNamespace(measure=Measure())
     case = Case("", kernel.name, kernel.all_params, {}, posed.values)
-    return Native(Setting(case, kernel.variant, posed, device, None, built))
+    native = kernel.variant.load(Setting(plan, case, posed, device, None, built))
+    return Rig(native, posed, Stage(posed, device, "torch", guarded), guarded)
 
 
-def call(native, draw):
+def call(rig, draw):
     """The outputs, from poisoned memory; the kernel must have kept to it and left its inputs alone."""
-    stage = draw.problem.stage(native.setting.device.torch, unified=False)
-    stage.load(draw)
-    native.bind(stage.tensors)
-    native.reset()
-    native.call()
-    assert not any(buffer.breach() for buffer in (*native.buffers.values(), *stage.buffers))
-    assert stage.changed(draw) is None
-    return native.outputs()
+    with rig.given(draw):
+        rig.reset()
+        rig.call()
+    return rig.answer().outputs
 
 
 def verify(outputs, draw):
-    checks.verify(outputs, draw.references, checks.default_tolerance([each.dtype for each in outputs]))
+    Judge(draw.problem, None).verify(Answer(outputs), draw)
 
 
 def check(kernel, built, all_points, declines=lambda point: False):
-    """Right at each point, and finite on large inputs; or, just where `declines` says, skipped."""
+    """Right at each point, and on large inputs and edges; or, just where `declines` says, skipped."""
     for point in all_points:
         posed = problem(kernel, point)
         try:
-            native = subject(kernel, built, posed)
+            rig = subject(kernel, built, posed)
             assert not declines(point), f"accepted {point}"
-            verify(call(native, posed.first), posed.first)
-            if stress := posed.stress():
-                checks.require_finite(call(native, stress))
+            verify(call(rig, posed.first), posed.first)
+            for probe in posed.probes.all(short_type=True):
+                Judge(posed, None).verify_probe(Answer(call(rig, probe.draw)), probe)
         except Unsupported as reason:
             assert declines(point), f"declined {point}: {reason}"
-        except checks.Wrong as wrong:
+        except Wrong as wrong:
             raise AssertionError(f"at {point}: {wrong}") from None

@@ -6,9 +6,8 @@ It prints the kernels that ran. The tensors have no guard bands, which would hid
 import contextlib
 import sys
 
-import torch
 from catalog import CUDA
-from exercise import points, problem, subject, verify
+from exercise import call, points, problem, subject, verify
 
 from slurmbench._host.gpu import visible_arch
 from slurmbench._model.errors import Unsupported
@@ -31,13 +30,8 @@ def main():
         for point in every_mask + points(kernel.workload, shapes[1:2] or shapes, ["float32"], MASKS[1:2]):
             with contextlib.suppress(Unsupported):
                 posed = problem(kernel, point, home="cpu")
-                native = subject(kernel, built, posed)
-                native.allocate("torch", guarded=False)
-                inputs = tuple(each.cuda() for each in posed.first.inputs)
-                native.bind(inputs)
-                native.call()
-                torch.cuda.synchronize()
-                verify([each.cpu() for each in native.outputs()], posed.first)
+                outputs = call(subject(kernel, built, posed, guarded=False), posed.first)
+                verify([each.cpu() for each in outputs], posed.first)
                 print("ran", kernel)
 
 

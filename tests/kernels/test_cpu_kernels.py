@@ -57,6 +57,13 @@ def test_other_dtypes_are_skipped(kernel, dtype):
         subject(kernel, kernel.build(), problem(kernel, point))
 
 
+@pytest.mark.parametrize("kernel", [each for each in CPU if each.workload == "attention"], ids=str)
+@pytest.mark.parametrize("axis", ["kv_heads", "q_len"])
+def test_grouped_heads_and_short_queries_are_skipped(kernel, axis):
+    with pytest.raises(Unsupported, match=f"needs {axis} to equal"):
+        subject(kernel, kernel.build(), problem(kernel, attention((1, 2, 8, 4)) | {axis: 1}))
+
+
 @pytest.mark.parametrize("kernel", [find("cpu/flash"), SIMD, *RUNNABLE_PATHS], ids=str)
 @pytest.mark.parametrize("mask", [("none", None), ("causal", None), ("local", 150)], ids=str)
 @pytest.mark.parametrize("ends", [(-150, 150), (150, -150), (-150, -140), (0, 20), (140, 150)], ids=str)

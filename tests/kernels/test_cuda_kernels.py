@@ -74,6 +74,14 @@ def test_a_wide_head_and_more_heads_than_a_grids_y_holds(kernel):
     )
 
 
+@pytest.mark.parametrize("kernel", ATTENTION, ids=str)
+@pytest.mark.parametrize("axis", ["kv_heads", "q_len"])
+def test_grouped_heads_and_short_queries_are_skipped(kernel, axis):
+    point = attention((1, 2, 8, 8), "float16", "causal") | {axis: 1}
+    with pytest.raises(Unsupported, match=f"needs {axis} to equal"):
+        subject(kernel, built(kernel), problem(kernel, point))
+
+
 @pytest.mark.parametrize("kernel", FOR_VOLTA, ids=str)
 def test_right_as_volta_ptx_from_cuda_12(kernel, request):
     if visible_arch() < VOLTA:

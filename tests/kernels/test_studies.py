@@ -1,14 +1,12 @@
 import pytest
 from catalog import CPU, CUDA
-from harness import ROOT, has_gpu, measure
-
-from slurmbench._config.sweep import load_sweep
+from harness import ROOT, has_gpu, measure, read_sweep
 
 STUDIES = ROOT / "configs/studies"
 
 
 def test_the_studies_load_and_between_them_use_every_rung():
-    sweeps = [load_sweep(path) for path in STUDIES.glob("*.yaml")]
+    sweeps = [read_sweep(path) for path in STUDIES.glob("*.yaml")]
     used = {variant.kernel for sweep in sweeps for variant in sweep.plan.variants.values()}
     assert len(sweeps) == 8
     assert used >= {kernel.name for kernel in CPU + CUDA if kernel.workload == "attention"}

@@ -69,7 +69,7 @@ def test_right_on_each_path(kernel, built, path):
     check(kernel, built, points("attention", PATHS[path], dtypes(), masks(kernel)))
 
 
-def test_right_when_the_weights_outgrow_their_workspace(kernel, built):
+def test_right_when_the_probabilities_outgrow_their_workspace(kernel, built):
     check(kernel, built, [attention((1, 9, 8200, 264), "float16", "causal")])
 
 
@@ -97,4 +97,4 @@ def test_every_call_gives_the_same_bits(kernel, built, path):
         for _ in range(20):
             native.reset()
             native.call()
-            assert torch.equal(native.outputs()[0], first), point
+            assert torch.equal(native.answer().outputs[0], first), point

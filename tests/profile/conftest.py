@@ -3,14 +3,15 @@ import shutil
 from pathlib import Path
 
 import pytest
+from harness import NOT_SHIPPED, SHARED
 
-SAMPLES = Path(__file__).resolve().parents[3] / "shared" / "profiler-samples"
+SAMPLES = SHARED / "profiler-samples"
 
 
 @pytest.fixture
 def samples():
-    if not SAMPLES.is_dir():
-        pytest.skip(f"the published profiler outputs are not in {SAMPLES}")
+    if not SHARED.is_dir():
+        pytest.skip(f"{NOT_SHIPPED}: the published profiler outputs are not in {SAMPLES}")
     return SAMPLES
 
 
@@ -37,7 +38,7 @@ def install(monkeypatch, tmp_path):
     """Makes these the only profilers that can be found."""
 
     def only(*programs):
-        monkeypatch.setattr("slurmbench._profile.tools.DEFAULT_CUDA_HOME", str(tmp_path))
+        monkeypatch.setattr("slurmbench._host.toolchain.DEFAULT_CUDA_HOME", str(tmp_path))
         monkeypatch.delenv("CUDA_HOME", raising=False)
         monkeypatch.delenv("CUDA_PATH", raising=False)
         monkeypatch.setattr(os, "get_exec_path", lambda env=None: [str(tmp_path)])

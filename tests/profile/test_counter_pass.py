@@ -6,15 +6,18 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import pandas
 import pytest
-from harness import frozen, write
+from harness import frozen, supervisor_of, write
 
+import slurmbench
 from slurmbench._host.gpu import visible_arch
 from slurmbench._host.process import spawn
 from slurmbench._host.toolchain import find_cuda_tool
 from slurmbench._model.columns import COUNTERS
-from slurmbench._profile import profile_cases
+from slurmbench._model.records import GpuFacts
 from slurmbench._profile.attempt import _watch, attempt
+from slurmbench._profile.counters import counter_pass
 from slurmbench._profile.readings import KernelLaunch, Reading
 from slurmbench._profile.records import with_counters
 from slurmbench._profile.tools import Profiler
@@ -50,7 +53,7 @@ VARIANTS = """
     def fails(x):
         raise ValueError("no luck")
 """
-ON_V100 = {"gpu": {"arch": 70}}
+ON_V100 = 70
 
 
 def prepare(folder, variants, profile):
@@ -61,9 +64,14 @@ def prepare(folder, variants, profile):
     return frozen(folder, config)
 
 
-def records_by_variant(run, machine):
+def for_replay(run):
+    with supervisor_of(run) as supervisor:
+        return supervisor.start, list(supervisor.supply.built(run.cases(0)))
+
+
+def records_by_variant(run, arch):
     names = {case.case_id: case.variant for case in run.cases(0)}
-    records = list(profile_cases(run, run.cases(0), machine))
+    records = [each.model_dump() for each in counter_pass(*for_replay(run), GpuFacts(name="GPU", arch=arch))]
     assert len({record["case_id"] for record in records}) == len(records)
     return {names[record["case_id"]]: record for record in records}
 
@@ -71,12 +79,16 @@ def records_by_variant(run, machine):
 @pytest.fixture
 def small_run(tmp_path):
     call = {"python": "variants.py:tensor_cores"}
-    variants = {**dict.fromkeys("abcde", call), "on_cpu": call | {"device": "cpu"}}
-    return prepare(tmp_path, variants, {"tool": "nvprof"})
+    return prepare(tmp_path, dict.fromkeys("abcde", call), {"tool": "nvprof"})
 
 
-def test_without_a_gpu_nothing_is_profiled(small_run):
-    assert records_by_variant(small_run, {"gpu": None}) == {}
+def test_cases_on_the_cpu_are_not_profiled(tmp_path, monkeypatch):
+    variants = {"eager": {"kernel": "torch/eager", "device": "cpu"}}
+    write(tmp_path, "c.yaml", {"grid": {"seq_len": 8, "head_dim": 8}, "variants": variants, "profile": {}})
+    monkeypatch.chdir(tmp_path)
+    slurmbench.collect(slurmbench.submit("c.yaml", local=True), wait=True)
+    (row,) = slurmbench.load().itertuples()
+    assert row.status == "ok" and pandas.isna(row.profiler) and pandas.isna(row.profile_detail)
 
 
 def test_without_a_profiler_each_gpu_case_says_what_to_ask_for(small_run, install):
@@ -114,7 +126,8 @@ def test_a_commands_build_is_not_under_the_profiler(tmp_path):
     }
     run = prepare(tmp_path, {"program": variant}, {})
     profiler = SimpleNamespace(command=lambda *_, **__: ["env", "PROFILED=yes"])
-    result = attempt(run, profiler, run.cases(0), whole_program=True)
+    start, cases = for_replay(run)
+    result = attempt(start, profiler, cases, whole_program=True)
     assert seen.read_text().split() == ["build:", "run:yes"]
     assert result.ending and not result.done
 
@@ -133,6 +146,7 @@ def test_the_time_limit_is_for_each_case(tmp_path, monkeypatch):
 def test_a_share_is_never_over_one(printed, stored):
     launch = KernelLaunch("kernel", [Reading("l2_hit_rate", "lts__t_sector_hit_rate.pct", printed, "share")])
     record = with_counters("case", [launch], Profiler("ncu", Path("ncu"), counters=["l2_hit_rate"]), [])
+    record = record.model_dump()
     assert record["l2_hit_rate"] == record["metrics"][0]["value"] == stored
     assert bool(record["profile_detail"]) == (stored is None)
 
@@ -159,7 +173,7 @@ def on_gpu(tmp_path_factory):
     }
     profile = {"metrics": [*COUNTERS, "launch__grid_size", "ipc"]}
     run = prepare(folder, variants, profile)
-    records = records_by_variant(run, {"gpu": {"arch": visible_arch()}})
+    records = records_by_variant(run, visible_arch())
     if "ERR_NVGPUCTRPERM" in (records["before"]["profile_detail"] or ""):
         pytest.skip("this user may not read GPU counters")
     return records

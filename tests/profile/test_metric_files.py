@@ -6,8 +6,9 @@ import pytest
 
 from slurmbench import InputError
 from slurmbench._model.columns import COUNTERS, METRICS
+from slurmbench._model.metric_names import check_name, tool_of
 from slurmbench._profile.output import read_metrics
-from slurmbench._profile.portable import RECIPES, check_name, tool_of
+from slurmbench._profile.portable import RECIPES
 
 HEADER = '"ID","Process ID","Kernel Name","Section Name","Metric Name","Metric Unit","Metric Value"\n'
 LOCALES = {"C": ("", "."), "en": (",", "."), "de": (".", ","), "fr": ("\u202f", ","), "ch": ("'", ".")}

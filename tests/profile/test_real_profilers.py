@@ -10,8 +10,8 @@ from contextlib import closing
 import pytest
 
 from slurmbench import InputError, SlurmbenchError
-from slurmbench._config.schema import Profile
 from slurmbench._model.columns import COUNTERS
+from slurmbench._model.settings import Profile
 from slurmbench._profile.attempt import split_at_marks
 from slurmbench._profile.output import Output, read_metrics
 from slurmbench._profile.records import with_counters
@@ -99,7 +99,7 @@ def test_what_nvprof_prints_becomes_each_cases_counters(nvprof, nvprof_launches,
     install(nvprof)
     profiler = choose(Profile(metrics=WANTED), 70)
     cases = split_at_marks(nvprof_launches, ["two", "one"], {"two", "one"}, complete=True)
-    two, one = (with_counters(name, cases[name], profiler, []) for name in ("two", "one"))
+    two, one = (with_counters(name, cases[name], profiler, []).model_dump() for name in ("two", "one"))
 
     # The launches of "two" take 3/4 and 1/4 of its time.
     expected = [0.4375, 0.7, 250e9, 4195304, 0.2, 12]

@@ -40,7 +40,7 @@ def test_verdict(verdicts, name):
     status, pattern = VERDICTS[name]
     row = verdicts[name]
     assert row["status"] == status, row["detail"]
-    assert ("time_ms" in row) == (status == "ok")
+    assert (row["time_ms"] is not None) == (status == "ok")
     assert pattern is None or re.search(pattern, row["detail"]), row["detail"]
 
 
@@ -77,7 +77,7 @@ def test_rates_beyond_the_hardware_are_implausible(tmp_path):
     rows = measure(tmp_path, {"workload": f"{FIXTURES}/scale.py", "grid": grid, "variants": variants})
     assert [row["status"] for row in rows] == ["ok", "implausible", "implausible"]
     assert "TFLOP/s" in rows[1]["detail"] and "GB/s" in rows[2]["detail"]
-    assert "time_ms" not in rows[1]
+    assert rows[1]["time_ms"] is None
 
 
 @pytest.mark.gpu

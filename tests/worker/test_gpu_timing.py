@@ -68,7 +68,7 @@ def test_events_do_not_miss_a_side_stream(tmp_path):
 
 def test_events_of_an_old_driver_do_not_miss_a_side_stream(tmp_path):
     """A workload is loaded before the timer is made, so it can hide the newer driver's events."""
-    hiding = "from slurmbench._worker import driver\ndriver.has_context_events = lambda: False\n"
+    hiding = "from slurmbench._measure import driver\ndriver.has_context_events = lambda: False\n"
     write(tmp_path, "spin.py", SPIN.with_name("spin.py").read_text() + hiding)
     for name in ("spin.cu", "spin.yaml"):
         shutil.copy(SPIN.with_name(name), tmp_path)

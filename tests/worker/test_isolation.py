@@ -6,10 +6,9 @@ from pathlib import Path
 
 import psutil
 import pytest
-from harness import by_variant, frozen, measure, write
+from harness import by_variant, frozen, measure, supervisor_of, write
 
 from slurmbench import SlurmbenchError
-from slurmbench._job.supervisor import Supervisor
 
 FIXTURES = Path(__file__).with_name("fixtures")
 SMALL = {"seq_len": 32, "head_dim": 8}
@@ -66,7 +65,7 @@ def test_native_gpu_failures(tmp_path):
     detail = rows["wild_write"]["detail"]
     assert "illegal memory access" in detail and "scale(" in detail and f"scale.cu:{line}" in detail, detail
     assert rows["overrun"]["detail"] == "wrote past the end of output 0"
-    assert re.match("CUDA error: invalid (configuration )?argument", rows["bad_launch"]["detail"])
+    assert re.match(r"the GPU refused a launch: .*threads", rows["bad_launch"]["detail"])
 
 
 @pytest.mark.gpu
@@ -122,9 +121,8 @@ def test_without_a_gpu(tmp_path, monkeypatch):
     config = {"grid": SMALL, "variants": {"naive": {"kernel": "cuda/naive"}}}
     (row,) = measure(tmp_path, config)
     assert (row["status"], row["detail"]) == ("skipped", "needs a CUDA GPU, and this job has none")
-    supervisor = Supervisor(frozen(tmp_path, config), gpu_required=True)
-    with supervisor, pytest.raises(SlurmbenchError, match="this job needs a GPU"):
-        supervisor.start()
+    with pytest.raises(SlurmbenchError, match="this job needs a GPU"):
+        supervisor_of(frozen(tmp_path, config), gpu_required=True).__enter__()
 
 
 @pytest.mark.slow

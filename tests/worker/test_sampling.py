@@ -7,11 +7,13 @@ import pytest
 from harness import measure, write
 from scipy.stats import binom
 
-from slurmbench._config.schema import Measure
 from slurmbench._host.cpu import granted_cores
-from slurmbench._measure.timers import Sample
+from slurmbench._measure.results import with_times
+from slurmbench._model.records import Result
+from slurmbench._model.samples import Sample, Tally
+from slurmbench._model.settings import Measure
 from slurmbench._model.stats import median_interval
-from slurmbench._schedule import sampling
+from slurmbench._schedule.sampling import UntilPrecise
 
 
 @pytest.mark.parametrize("count", [6, 7, 9, 20, 101, 1000])
@@ -21,27 +23,31 @@ def test_the_interval_is_the_narrowest_that_covers_95_percent(count):
     assert 2 * binom.cdf(low, count, 0.5) <= 0.05 < 2 * binom.cdf(low + 1, count, 0.5)
 
 
+def timed(seconds):
+    return with_times(Result(case_id="", status="ok"), seconds)
+
+
 def test_no_interval_under_six_samples():
-    columns, flags = sampling.summary([1, 2, 3, 4, 5])
-    assert (columns["time_ms"], "time_low_ms" in columns, flags) == (3000, False, ["few_samples"])
+    result = timed([1, 2, 3, 4, 5])
+    assert (result.time_ms, result.time_low_ms, result.flags) == (3000, None, ["few_samples"])
 
 
 def test_stopping():
     generator = random.Random(0)
     steady, noisy = ([Sample(generator.gauss(1, spread), 1) for _ in range(30)] for spread in (0.001, 0.3))
-    limits = Measure(max_time=2)
-    assert sampling.is_enough(steady, rounds=3, spent=0.1, wall=0.01, measure=limits)
-    assert not sampling.is_enough(steady, rounds=1, spent=0.1, wall=0.01, measure=limits)
-    assert not sampling.is_enough(noisy, rounds=3, spent=1.9, wall=0.01, measure=limits)
-    assert sampling.is_enough(noisy, rounds=3, spent=2, wall=0.01, measure=limits)
-    assert sampling.is_enough(noisy, rounds=3, spent=0.2, wall=0.0005, measure=limits)
-    assert sampling.summary([sample.seconds for sample in noisy])[1] == ["noisy"]
+    rule = UntilPrecise(Measure(max_time=2))
+    assert rule.is_enough(Tally(samples=steady, turns=3, spent=0.1, wall=0.01))
+    assert not rule.is_enough(Tally(samples=steady, turns=1, spent=0.1, wall=0.01))
+    assert not rule.is_enough(Tally(samples=noisy, turns=3, spent=1.9, wall=0.01))
+    assert rule.is_enough(Tally(samples=noisy, turns=3, spent=2, wall=0.01))
+    assert rule.is_enough(Tally(samples=noisy, turns=3, spent=0.2, wall=0.0005))
+    assert timed([sample.seconds for sample in noisy]).flags == ["noisy"]
 
 
 def test_samples_that_waited_for_a_core_are_dropped_when_others_remain():
     calm, starved = [Sample(1, 1)] * 6, [Sample(9, 9, starved=True)] * 20
-    assert sampling.usable(starved + calm) == calm
-    assert len(sampling.usable(starved + calm[:5])) == 25
+    assert Tally(1, samples=starved + calm).usable == calm
+    assert len(Tally(1, samples=starved + calm[:5]).usable) == 25
 
 
 def test_variants_take_turns_with_their_own_threads(tmp_path):

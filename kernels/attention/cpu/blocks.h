@@ -39,10 +39,10 @@ inline void score_block(const Problem& p, const Head& head, Range queries, Range
     }
 }
 
-inline void add_output_block(const Problem& p, const Head& head, Range queries, Range keys, const float* weights,
+inline void add_output_block(const Problem& p, const Head& head, Range queries, Range keys, const float* probs,
                              size_t stride) {
     for (int row = 0; row < queries.count; ++row)
-        add_product(head.out(queries.first + row), weights + row * stride, head.v(keys.first), keys.count, p.head_dim);
+        add_product(head.out(queries.first + row), probs + row * stride, head.v(keys.first), keys.count, p.head_dim);
 }
 
 }  // namespace attention

@@ -23,10 +23,10 @@ static void attend(const Problem& p, const Head& head, Range queries, float* sco
         const Range keys = block_at(p, key, BLOCK_COLS);
         score_block(p, head, queries, keys, packed, scores, BLOCK_COLS);
         for (int row = 0; row < queries.count; ++row) {
-            float* weights = scores + size_t(row) * BLOCK_COLS;
-            const float new_peak = std::max(peak[row], *std::max_element(weights, weights + keys.count));
+            float* probs = scores + size_t(row) * BLOCK_COLS;
+            const float new_peak = std::max(peak[row], *std::max_element(probs, probs + keys.count));
             float added = 0;
-            for (int col = 0; col < keys.count; ++col) added += weights[col] = expf(weights[col] - new_peak);
+            for (int col = 0; col < keys.count; ++col) added += probs[col] = expf(probs[col] - new_peak);
             // When the maximum rises, all that the row has summed so far must shrink.
             const float shrink = expf(peak[row] - new_peak);
             scale_row(head.out(queries.first + row), shrink, p.head_dim);

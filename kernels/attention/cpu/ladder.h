@@ -36,6 +36,7 @@ struct Scratch {
     size_t shared, each;
 
     int plan(sb_call* call) const {
+        if (const int status = require_same_shapes(call)) return status;
         if (call->inputs[0].dtype != SB_FLOAT32)
             return sb_unsupported(call, "needs float32, and dtype is %s", sb_text(call, "dtype"));
         call->workspace_bytes = (whole_lines(shared) + whole_lines(each) * call->threads) * sizeof(float);
@@ -63,7 +64,7 @@ inline void scale_row(float* row, float factor, int count) {
     for (int i = 0; i < count; ++i) row[i] *= factor;
 }
 
-// The three stages for one query. Masked keys get a score of -inf, and so a weight of 0.
+// The three stages for one query. Masked keys get a score of -inf, and so a probability of 0.
 inline void score_row(const Problem& p, const Head& head, int query, float* scores) {
     for (int key = 0; key < p.seq_len; ++key) {
         const float score = dot(head.q(query), head.k(key), p.head_dim) * p.scale;
@@ -78,9 +79,9 @@ inline void softmax_row(float* row, int count) {
     scale_row(row, 1 / total, count);
 }
 
-inline void output_row(const Problem& p, const Head& head, int query, const float* weights) {
+inline void output_row(const Problem& p, const Head& head, int query, const float* probs) {
     std::fill_n(head.out(query), p.head_dim, 0.0f);
-    for (int key = 0; key < p.seq_len; ++key) add_scaled(head.out(query), weights[key], head.v(key), p.head_dim);
+    for (int key = 0; key < p.seq_len; ++key) add_scaled(head.out(query), probs[key], head.v(key), p.head_dim);
 }
 
 }  // namespace attention

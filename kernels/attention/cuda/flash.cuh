@@ -66,7 +66,7 @@ __device__ inline void compute_scores(const Problem& p, const Shared& s, int que
     }
 }
 
-// Turns scores into weights. When a row's maximum rises, all that it has summed so far must shrink.
+// Turns scores into probabilities. When a row's maximum rises, all that it has summed so far must shrink.
 __device__ inline void update_softmax(const Shared& s) {
     for (int row = threadIdx.x; row < BLOCK_ROWS; row += THREADS) {
         float* scores = s.scores + row * SCORE_STRIDE;
@@ -130,6 +130,7 @@ void launch(Kernel kernel, dim3 grid, cudaStream_t stream, const Problem& p, Arg
 }
 
 inline int plan(sb_call* call) {
+    if (const int status = require_same_shapes(call)) return status;
     const Problem p(call);
     int limit;
     SB_CUDA(call, cudaDeviceGetAttribute(&limit, cudaDevAttrMaxSharedMemoryPerBlockOptin, call->devices[0]));

@@ -17,7 +17,7 @@ using Results = float[OWN][OWN];
 
 struct Shared {
     alignas(16) float queries[ROWS][DEPTH];
-    alignas(16) float weights[ROWS][WIDTH];
+    alignas(16) float probs[ROWS][WIDTH];
     float slab[DEPTH][WIDTH + 1];  // of K transposed, or of V; the odd stride spreads a column over the banks
 };
 
@@ -67,7 +67,7 @@ __device__ void add_values(Results& sums, const Problem& p, const Head<T>& head,
                 shared.slab[own_row(i)][own_col(j)] =
                     element_or_zero(p, head.v, key + first + own_row(i), d + own_col(j));
         __syncthreads();
-        multiply(sums, shared.weights, first, shared);
+        multiply(sums, shared.probs, first, shared);
         __syncthreads();
     }
 }
@@ -96,7 +96,7 @@ __device__ void attend(const Problem& p, Tile tile, int first_key, int end_key, 
             }
             new_peak = warp_reduce(new_peak, Max());
             for (int j = 0; j < OWN; ++j)
-                added += shared.weights[own_row(i)][own_col(j)] = expf(scores[i][j] - new_peak);
+                added += shared.probs[own_row(i)][own_col(j)] = expf(scores[i][j] - new_peak);
             shrink[i] = expf(peak[i] - new_peak);
             total[i] = total[i] * shrink[i] + warp_reduce(added, Sum());
             peak[i] = new_peak;
@@ -127,6 +127,7 @@ inline float* partial_sums(const sb_call* call, const Problem& p) {
 }
 
 inline int plan(sb_call* call) {
+    if (const int status = require_same_shapes(call)) return status;
     const Problem p(call);
     call->workspace_bytes = p.dtype == SB_FLOAT32 ? 0 : p.heads * p.head_size() * sizeof(float);
     return require_grid(call, query_tiling(p, ROWS).blocks());

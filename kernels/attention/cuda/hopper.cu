@@ -11,7 +11,7 @@ namespace hopper {
 template <class T>
 cudaError_t run_aligned(const Job& job, Workspace& workspace, bool planning) {
     const int head_dim = job.q.columns;
-    // Shapes are <width, keys a block, consumer warpgroups, held columns of Q, overlapped weights>.
+    // Shapes are <width, keys a block, consumer warpgroups, held columns of Q, overlapped probabilities>.
     // At 64 the exponentials take as long as the products, and a third warpgroup keeps both units busy.
     if (head_dim <= 64) return run_fused<T, FusedShape<64, 128, 3, 0, 0>>(job, workspace, planning);
     if (head_dim <= 128) return run_fused<T, FusedShape<128, 128, 2, 0, 32>>(job, workspace, planning);
@@ -68,6 +68,7 @@ int enter(const sb_call* call, Workspace& workspace, bool planning) {
 }  // namespace hopper
 
 int sb_plan(sb_call* call) {
+    if (const int status = attention::require_same_shapes(call)) return status;
     hopper::Workspace workspace = {nullptr};
     const int status = hopper::enter(call, workspace, true);
     call->workspace_bytes = workspace.bytes;

@@ -6,7 +6,8 @@
 // Loses: 16-bit inputs only, and no asynchronous copies or warpgroup products (see hopper.cu).
 #include "tensor_core/launch.cuh"
 
-// Lowering these two takes on one GPU the paths that others would.
+// These two let a newer GPU run the code that an older one would. -DMAX_SHORTCUT=softmax gives a
+// V100's path (layout.cuh explains the shortcuts), and MAX_SHARED_KB caps a block's shared memory.
 #ifndef MAX_SHORTCUT
 #define MAX_SHORTCUT registers
 #endif
@@ -17,8 +18,8 @@
 namespace attention::tensor_core {
 namespace {
 
-// Only Volta is known to stop at Shortcut::softmax, so other builds save the time that its kernels
-// take to compile. Any other GPU that stopped there would get two passes.
+// The kernels for Shortcut::softmax are slow to compile, and only Volta needs them, so builds for
+// later GPUs leave them out. A GPU for which no fused kernel was built falls back on two_passes.
 #if __CUDA_ARCH_LIST__ >= 750
 constexpr bool VOLTA_TILES = Shortcut::MAX_SHORTCUT == Shortcut::softmax;
 #else
@@ -27,7 +28,8 @@ constexpr bool VOLTA_TILES = true;
 
 template <class T>
 void attend(Queue& queue, const Problem& problem) {
-    // The first that suits is used. Tiles are <head, warps, rows a warp, keys a step, shortcut>.
+    // The first kernel that fits the problem and the GPU is used. FusedTiles takes the largest head_dim,
+    // the warps in a block, the queries for each warp, the keys in a tile, and the shortcut that it needs.
     if (try_fused<T, FusedTiles<64, 4, 32, 64, Shortcut::registers>>(queue, problem) ||
         try_fused<T, FusedTiles<128, 4, 32, 32, Shortcut::registers>>(queue, problem) ||
         try_fused<T, FusedTiles<256, 4, 16, 32, Shortcut::registers>>(queue, problem))
@@ -38,11 +40,11 @@ void attend(Queue& queue, const Problem& problem) {
             try_fused<T, FusedTiles<256, 8, 16, 16, Shortcut::softmax>>(queue, problem))
             return;
     }
-    // Tiles are <rows, columns, depth a step, rows a warp>.
+    // ProductTiles takes a block's rows and columns, the depth of one tile, and the rows for each warp.
     two_passes<T, ProductTiles<128, 128, 32, 64>, ProductTiles<64, 64, 64, 16>>(queue, problem);
 }
 
-// Written by sb_plan. Each element type has fragments of its own.
+// What sb_plan learnt about the GPU, kept for sb_run. The fragments' layout depends on the element type.
 template <class T>
 Device planned_device;
 
@@ -58,7 +60,7 @@ int inspect_device(const sb_call* call, Device& device) {
     return SB_OK;
 }
 
-// Plans if given somewhere to put the workspace's size, and runs otherwise.
+// With `workspace_bytes` it only works out that size, for sb_plan. With null it launches the kernels.
 template <class T>
 int plan_or_run(const sb_call* call, size_t* workspace_bytes) {
     const bool planning = workspace_bytes != nullptr;
@@ -76,6 +78,7 @@ int plan_or_run(const sb_call* call, size_t* workspace_bytes) {
 }
 
 int dispatch(const sb_call* call, size_t* workspace_bytes) {
+    if (const int status = require_same_shapes(call)) return status;
     if (strcmp(sb_text(call, "mask"), "local") == 0)
         return sb_unsupported(call, "takes the masks none and causal; cuda/block_sparse takes local");
     switch (call->inputs[0].dtype) {

@@ -36,16 +36,16 @@ __global__ void __launch_bounds__(SIDE * SIDE) tiled_scores(Problem p, Tiling ti
 }
 
 template <class T>
-__global__ void __launch_bounds__(SIDE * SIDE) tiled_output(Problem p, Tiling tiling, const float* weights) {
+__global__ void __launch_bounds__(SIDE * SIDE) tiled_output(Problem p, Tiling tiling, const float* probs) {
     __shared__ float w[SIDE][SIDE], v[SIDE][SIDE];
     const Tile tile = tiling[blockIdx.x];
     const Head<T> head(p, tile.head);
     const int x = threadIdx.x, y = threadIdx.y, query = tile.row + y, d = tile.col + x;
-    weights += score_row(p, tile.head, 0);
+    probs += score_row(p, tile.head, 0);
 
     float sum = 0;
     for (int key = 0; key < p.seq_len; key += SIDE) {
-        w[y][x] = element_or_zero(weights, p.seq_len, p.seq_len, query, key + x);
+        w[y][x] = element_or_zero(probs, p.seq_len, p.seq_len, query, key + x);
         v[y][x] = element_or_zero(head.v, p.seq_len, p.head_dim, key + y, d);
         __syncthreads();
         for (int i = 0; i < SIDE; ++i) sum += w[y][i] * v[i][x];

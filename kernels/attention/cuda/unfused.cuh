@@ -20,6 +20,7 @@ inline Tiling score_tiling(const Problem& p, int side) { return Tiling(p.heads, 
 inline Tiling output_tiling(const Problem& p, int side) { return Tiling(p.heads, p.seq_len, p.head_dim, side, side); }
 
 inline int plan_unfused(sb_call* call, int side) {
+    if (const int status = require_same_shapes(call)) return status;
     const Problem p(call);
     call->workspace_bytes = scores_bytes(p);
     return require_grid(call, (p.seq_len > p.head_dim ? score_tiling(p, side) : output_tiling(p, side)).blocks());
@@ -44,12 +45,12 @@ inline void launch_softmax_by_thread(const Problem& p, float* scores, cudaStream
 
 // One thread for each element of the output.
 template <class T>
-__global__ void plain_output(Problem p, Tiling tiling, const float* weights) {
+__global__ void plain_output(Problem p, Tiling tiling, const float* probs) {
     const Tile tile = tiling[blockIdx.x];
     const int query = tile.row + threadIdx.y, d = tile.col + threadIdx.x;
     if (query >= p.seq_len || d >= p.head_dim) return;
     const Head<T> head(p, tile.head);
-    const float* row = weights + score_row(p, tile.head, query);
+    const float* row = probs + score_row(p, tile.head, query);
 
     float sum = 0;
     for (int key = 0; key < p.seq_len; ++key) sum += row[key] * float(head.v[size_t(key) * p.head_dim + d]);
@@ -57,9 +58,9 @@ __global__ void plain_output(Problem p, Tiling tiling, const float* weights) {
 }
 
 template <class T>
-void launch_plain_output(const Problem& p, const float* weights, cudaStream_t stream) {
+void launch_plain_output(const Problem& p, const float* probs, cudaStream_t stream) {
     const Tiling tiling = output_tiling(p, PLAIN_SIDE);
-    plain_output<T><<<tiling.blocks(), dim3(PLAIN_SIDE, PLAIN_SIDE), 0, stream>>>(p, tiling, weights);
+    plain_output<T><<<tiling.blocks(), dim3(PLAIN_SIDE, PLAIN_SIDE), 0, stream>>>(p, tiling, probs);
 }
 
 }  // namespace attention

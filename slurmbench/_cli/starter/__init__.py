@@ -11,7 +11,7 @@ from pathlib import Path
 import jinja2
 import yaml
 
-from slurmbench._config.json_schema import FILE_NAME as SCHEMA
+from slurmbench._cli.json_schema import FILE_NAME as SCHEMA
 from slurmbench._host import slurm
 from slurmbench._host.paths import CONFIGS
 from slurmbench._host.toolchain import find_nvcc

@@ -14,7 +14,7 @@ struct FusedShape {
     static constexpr int KEYS = KEYS_;              // in a block
     static constexpr int GROUPS = GROUPS_;          // consumer warpgroups
     static constexpr int HELD = HELD_;              // columns of Q that stay in registers
-    static constexpr int OVERLAPPED = OVERLAPPED_;  // weights that a thread computes while its product with V runs
+    static constexpr int OVERLAPPED = OVERLAPPED_;  // probabilities that a thread computes while its product with V runs
 
     static constexpr int ROWS = GROUPS * GROUP_ROWS, THREADS = (1 + GROUPS) * GROUP;
     static constexpr int Q_BYTES = GROUP_ROWS * WIDTH * ELEMENT_BYTES, SLOT_BYTES = KEYS * WIDTH * ELEMENT_BYTES;
@@ -88,7 +88,7 @@ struct Consumer {
     Ring<S::SLOTS> ring = S::ring();
     Ring<1> q_ring = S::q_ring(group);
 
-    uint32_t q[S::HELD ? S::HELD / 4 : 1], weights[SCORES / 2];
+    uint32_t q[S::HELD ? S::HELD / 4 : 1], probs[SCORES / 2];
     float scores[SCORES] = {}, out[S::WIDTH / 2] = {};
     Softmax softmax;
 
@@ -103,13 +103,13 @@ struct Consumer {
         turns.pass();
         finish<0>(scores, first_keys);
         while (true) {
-            weigh_first_block(tile);
+            softmax_first_block(tile);
             for (int block = 1; block < tile.blocks; ++block) {
                 const uint32_t keys = start_scores(), values = start_output(block > 1);
                 turns.pass();
                 finish<1>(scores, keys);
                 if (block == tile.blocks - 1) release_queries();
-                weigh_later_block(tile, block, values);
+                softmax_later_block(tile, block, values);
             }
             index = a.schedule.next(index);
             if (index >= a.schedule.tiles) break;
@@ -160,14 +160,14 @@ struct Consumer {
         return slot;
     }
 
-    // Starts out += weights V for the block before. Returns the slot of V.
+    // Starts out += P V for the block before. Returns the slot of V.
     DEVICE uint32_t start_output(bool add) {
         const uint32_t slot = ring.acquire();
         const Operand<S::KEYS> values(S::slot(slot));
         begin_products();
 #pragma unroll
         for (int step = 0; step < S::KEYS / STEP; ++step)
-            wgmma<T, B_ROWS>(out, weights + 4 * step, values.rows(step), add || step > 0);
+            wgmma<T, B_ROWS>(out, probs + 4 * step, values.rows(step), add || step > 0);
         commit_products();
         return slot;
     }
@@ -184,41 +184,41 @@ struct Consumer {
         apply_mask(scores, band.mask, band.seq_len, tile.row + warp * WARP_ROWS, tile.key + block * S::KEYS);
     }
 
-    DEVICE void weigh(float (&sum)[2]) {
-        pack_weights<T>(weights, sum, [&](int i) { return softmax.weight(scores[i], i, a.scale); });
+    DEVICE void exponentiate(float (&sum)[2]) {
+        pack_probs<T>(probs, sum, [&](int i) { return softmax.prob(scores[i], i, a.scale); });
     }
 
-    DEVICE void weigh_first_block(const Tile& tile) {
+    DEVICE void softmax_first_block(const Tile& tile) {
         mask(tile, 0);
         softmax = {};
         softmax.raise(scores, a.scale);
-        weigh(softmax.sum);
-        pin(weights);
+        exponentiate(softmax.sum);
+        pin(probs);
         if (tile.blocks == 1) release_queries();
     }
 
-    // Looks for no maximum: the offsets only have to keep the weights in range, and the sums, which
-    // are needed anyway, show when they do not. The block is then weighed again.
-    DEVICE void weigh_later_block(const Tile& tile, int block, uint32_t values) {
+    // Looks for no maximum: the offsets only have to keep the probabilities in range, and the sums, which
+    // are needed anyway, show when they do not. The block is then exponentiated again.
+    DEVICE void softmax_later_block(const Tile& tile, int block, uint32_t values) {
         mask(tile, block);
         float early[S::OVERLAPPED + 1] = {}, sum[2];
 #pragma unroll
-        for (int i = 0; i < S::OVERLAPPED; ++i) early[i] = softmax.weight(scores[i], i, a.scale);
+        for (int i = 0; i < S::OVERLAPPED; ++i) early[i] = softmax.prob(scores[i], i, a.scale);
         pin(early);
         finish<0>(out, values);
-        pack_weights<T>(weights, sum,
-                        [&](int i) { return i < S::OVERLAPPED ? early[i] : softmax.weight(scores[i], i, a.scale); });
-        if (__builtin_expect(__any_sync(ALL_LANES, fmaxf(sum[0], sum[1]) > WEIGHT_LIMIT), false)) {
+        pack_probs<T>(probs, sum,
+                        [&](int i) { return i < S::OVERLAPPED ? early[i] : softmax.prob(scores[i], i, a.scale); });
+        if (__builtin_expect(__any_sync(ALL_LANES, fmaxf(sum[0], sum[1]) > PROB_LIMIT), false)) {
             const Softmax old = softmax;
             softmax.raise(scores, a.scale);
             const float fade[] = {fast_exp2(old.offset[0] - softmax.offset[0]),
                                   fast_exp2(old.offset[1] - softmax.offset[1])};
             softmax.sum[0] *= fade[0], softmax.sum[1] *= fade[1];
             scale_rows(out, fade);
-            weigh(sum);
+            exponentiate(sum);
         }
         softmax.sum[0] += sum[0], softmax.sum[1] += sum[1];
-        pin(weights), pin(out);
+        pin(probs), pin(out);
     }
 
     DEVICE void store_output(const Tile& tile) {

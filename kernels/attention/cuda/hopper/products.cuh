@@ -1,8 +1,8 @@
 // Attention as two matrix products, for heads too wide for registers.
 //
-// There the matrix of weights is no larger than a few Qs, so writing it out costs little, and each
+// There the matrix of probabilities is no larger than a few Qs, so writing it out costs little, and each
 // product can use the largest tile. The softmax has no pass of its own. The first product writes
-// each block of keys' weights relative to that block's own maximum, with the maximum and the sum
+// each block of keys' probabilities relative to that block's own maximum, with the maximum and the sum
 // beside them; the second rescales its accumulators as it moves from one block to the next.
 #pragma once
 
@@ -14,8 +14,8 @@ namespace hopper {
 constexpr int PRODUCT_GROUPS = 2, PRODUCT_ROWS = PRODUCT_GROUPS * GROUP_ROWS;
 constexpr int PRODUCT_THREADS = (1 + PRODUCT_GROUPS) * GROUP;
 
-// Heads go through in batches whose weights take at most this much, or one at a time.
-constexpr size_t WEIGHT_BYTES = size_t(1) << 30;
+// Heads go through in batches whose probabilities take at most this much, or one at a time.
+constexpr size_t PROB_BYTES = size_t(1) << 30;
 
 // A block whose maximum is more than 2^40 under the row's is counted as 2^40 under. That is still
 // far below float32's rounding, and it keeps the accumulators from overflowing.
@@ -90,9 +90,9 @@ DEVICE void multiply(float (&result)[COUNT], Ring<SLOTS>& ring, int warp, int sl
     ring.release(previous);
 }
 
-// weights = 2^(Q K^T * scale - the block's maximum). Columns count from the row tile's first key.
+// P = 2^(Q K^T * scale - the block's maximum). Columns count from the row tile's first key.
 template <class T, int COLUMNS>
-__global__ void __launch_bounds__(PRODUCT_THREADS, 1) weights_product(const __grid_constant__ ProductArguments a) {
+__global__ void __launch_bounds__(PRODUCT_THREADS, 1) probs_product(const __grid_constant__ ProductArguments a) {
     using S = ProductShape<COLUMNS>;
     if (threadIdx.x == WARP) prefetch_map(a.left), prefetch_map(a.right), prefetch_map(a.result);
     auto ring = S::create_ring();
@@ -124,8 +124,8 @@ __global__ void __launch_bounds__(PRODUCT_THREADS, 1) weights_product(const __gr
             Softmax softmax;
             softmax.raise(scores, a.scale);
             staging.template store<COLUMNS>(a.result, to, [&](int i) {
-                const float low = softmax.weight(scores[i], i, a.scale);
-                const float high = softmax.weight(scores[i + 1], i, a.scale);
+                const float low = softmax.prob(scores[i], i, a.scale);
+                const float high = softmax.prob(scores[i + 1], i, a.scale);
                 softmax.sum[half_of(i)] += low + high;
                 return pack<T>(low, high);
             });
@@ -153,7 +153,7 @@ struct RowUnits {
     }
 };
 
-// out = weights V / sum
+// out = P V / sum
 template <class T, int COLUMNS>
 __global__ void __launch_bounds__(PRODUCT_THREADS, 1) output_product(const __grid_constant__ ProductArguments a) {
     using S = ProductShape<COLUMNS>;
@@ -229,16 +229,16 @@ cudaError_t run_products(const Job& job, Workspace& workspace, bool planning) {
     ProductArguments a = {{}, {}, {}, {job.mask, job.q.rows}, job.scale, job.q.columns};
     a.row_tiles = ceil_div(job.q.rows, PRODUCT_ROWS);
     const int keys = a.band.most_keys(PRODUCT_ROWS);
-    const int batch = int(std::clamp<size_t>(WEIGHT_BYTES / ELEMENT_BYTES / job.q.rows / keys, 1, job.q.heads));
+    const int batch = int(std::clamp<size_t>(PROB_BYTES / ELEMENT_BYTES / job.q.rows / keys, 1, job.q.heads));
     const int strips = batch * a.row_tiles;
-    const Product first = fastest({product<256>(weights_product<T, 256>), product<128>(weights_product<T, 128>)},
+    const Product first = fastest({product<256>(probs_product<T, 256>), product<128>(probs_product<T, 128>)},
                                   strips, keys, job.sm_count);
     const Product second = fastest({product<256>(output_product<T, 256>), product<128>(output_product<T, 128>),
                                     product<64>(output_product<T, 64>)},
                                    strips, a.head_dim, job.sm_count);
     a.block_keys = first.columns, a.blocks = ceil_div(keys, first.columns);
     const int pitch = ceil_div(keys, PANEL) * PANEL;
-    const Tensor weights = {workspace.take<T>(size_t(batch) * job.q.rows * pitch), batch, job.q.rows, pitch, pitch};
+    const Tensor probs = {workspace.take<T>(size_t(batch) * job.q.rows * pitch), batch, job.q.rows, pitch, pitch};
     a.statistics = workspace.take<float2>(size_t(strips) * a.blocks * PRODUCT_ROWS);
     if (planning) return cudaSuccess;
 
@@ -255,8 +255,8 @@ cudaError_t run_products(const Job& job, Workspace& workspace, bool planning) {
             return launch(p.kernel, a, std::min(a.tiles, job.sm_count), PRODUCT_THREADS, p.shared_bytes, job.stream,
                           start);
         };
-        error = run(first, part(job.q), part(job.k), first.columns, weights, IN_ORDER);
-        if (error == cudaSuccess) error = run(second, weights, part(job.v), PANEL, part(job.out), EARLY);
+        error = run(first, part(job.q), part(job.k), first.columns, probs, IN_ORDER);
+        if (error == cudaSuccess) error = run(second, probs, part(job.v), PANEL, part(job.out), EARLY);
     }
     return error;
 }

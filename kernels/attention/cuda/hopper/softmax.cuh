@@ -7,11 +7,11 @@
 namespace hopper {
 
 // The offset of a row that has seen no key yet. It is finite, so that subtracting it from a masked
-// score gives a weight of 0 and never NaN.
+// score gives a probability of 0 and never NaN.
 constexpr float NO_OFFSET = -1e30f;
 
-// A thread's weights in one block may sum to this, which float16 still holds, before offsets must rise.
-constexpr float WEIGHT_LIMIT = 32768;
+// A thread's probabilities in one block may sum to this, which float16 still holds, before offsets must rise.
+constexpr float PROB_LIMIT = 32768;
 
 DEVICE float fast_exp2(float x) {
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
@@ -50,7 +50,7 @@ DEVICE void apply_mask(float (&scores)[COUNT], attention::Mask mask, int seq_len
     }
 }
 
-// The running softmax of a thread's two rows: weight = 2^(score * scale - offset).
+// The running softmax of a thread's two rows: probability = 2^(score * scale - offset).
 struct Softmax {
     float offset[2] = {NO_OFFSET, NO_OFFSET};
     float sum[2] = {0, 0};  // of this thread's columns only
@@ -66,19 +66,19 @@ struct Softmax {
             offset[h] = fmaxf(offset[h], row_max(fmaxf(largest[2 * h], largest[2 * h + 1])) * scale);
     }
 
-    DEVICE float weight(float score, int i, float scale) const {
+    DEVICE float prob(float score, int i, float scale) const {
         return fast_exp2(fmaf(score, scale, -offset[half_of(i)]));
     }
 };
 
-// Packs weight(i) as the next product's left operand, and sums it by row.
-template <class T, int PAIRS, class Weight>
-DEVICE void pack_weights(uint32_t (&weights)[PAIRS], float (&sum)[2], Weight weight) {
+// Packs prob(i) as the next product's left operand, and sums it by row.
+template <class T, int PAIRS, class Prob>
+DEVICE void pack_probs(uint32_t (&probs)[PAIRS], float (&sum)[2], Prob prob) {
 #pragma unroll
     for (int i = 0; i < 2 * PAIRS; i += 2) {
-        const float low = weight(i), high = weight(i + 1);
+        const float low = prob(i), high = prob(i + 1);
         sum[half_of(i)] = i < 4 ? low + high : sum[half_of(i)] + (low + high);
-        weights[i / 2] = pack<T>(low, high);
+        probs[i / 2] = pack<T>(low, high);
     }
 }
 

@@ -52,7 +52,7 @@ struct Operand {
 
     DEVICE explicit Operand(uint32_t address) : start(address / CHUNK_BYTES) {}
 
-    // Sixteen columns, for a product that sums over columns: Q, K and the weights.
+    // Sixteen columns, for a product that sums over columns: Q, K and the probabilities.
     DEVICE uint64_t columns(int step) const {
         return descriptor(step / PANEL_STEPS * PANEL_BYTES + step % PANEL_STEPS * STEP * ELEMENT_BYTES);
     }

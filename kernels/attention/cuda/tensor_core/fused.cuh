@@ -75,7 +75,7 @@ __global__ void __launch_bounds__(Tiles::THREADS) fused_attention(const Problem 
         for (int j = 0; j < KEYS / FRAGMENT; ++j) {
 #pragma unroll
             for (int i = 0; i < DOWN; ++i) {
-                softmax.weigh(scores[i][j], i);
+                softmax.exponentiate(scores[i][j], i);
                 if constexpr (Tiles::SHORTCUT == Shortcut::registers)
                     convert_in_registers(left[i], scores[i][j]);
                 else

@@ -82,20 +82,20 @@ bool try_fused(Queue& queue, const Problem& problem) {
 // Each product takes the Large tiles if they give most multiprocessors a block, else the Small.
 template <class T, class Large, class Small>
 void two_passes(Queue& queue, const Problem& problem) {
-    // The weights of all heads can outgrow the GPU, so they are made and used a slab at a time.
+    // The probabilities of all heads can outgrow the GPU, so they are made and used a slab at a time.
     constexpr size_t SLAB_BYTES = size_t(256) << 20;
-    const int keys = round_up(problem.seq_len, WEIGHT_BLOCK);
-    const int rows_that_fit = std::max<size_t>(1, SLAB_BYTES / sizeof(T) / keys / WEIGHT_BLOCK) * WEIGHT_BLOCK;
+    const int keys = round_up(problem.seq_len, PROB_BLOCK);
+    const int rows_that_fit = std::max<size_t>(1, SLAB_BYTES / sizeof(T) / keys / PROB_BLOCK) * PROB_BLOCK;
     const int slab_rows = std::min(keys, rows_that_fit);
     const int slab_heads = std::min({problem.heads, rows_that_fit / slab_rows, MAX_GRID_SIDE});
-    const size_t weight_count = size_t(slab_heads) * slab_rows * keys;
-    T* weights = queue.take<T>(weight_count);
-    StripSum* sums = queue.take<StripSum>(weight_count / STRIP);
+    const size_t prob_count = size_t(slab_heads) * slab_rows * keys;
+    T* probs = queue.take<T>(prob_count);
+    StripSum* sums = queue.take<StripSum>(prob_count / STRIP);
 
     for (int head = 0; head < problem.heads; head += slab_heads) {
         for (int row = 0; row < keys; row += slab_rows) {
             const int heads = std::min(slab_heads, problem.heads - head);
-            const Slab<T> slab = {head, row, std::min(slab_rows, keys - row), keys, weights, sums};
+            const Slab<T> slab = {head, row, std::min(slab_rows, keys - row), keys, probs, sums};
             const auto product = [&](int columns, auto large_kernel, auto small_kernel) {
                 const dim3 large(ceil_div(columns, Large::COLUMNS), slab.rows / Large::ROWS, heads);
                 const dim3 small(ceil_div(columns, Small::COLUMNS), slab.rows / Small::ROWS, heads);
@@ -104,7 +104,7 @@ void two_passes(Queue& queue, const Problem& problem) {
                 else
                     queue.launch(small_kernel, small, Small::THREADS, Small::SHARED_BYTES, problem, slab);
             };
-            product(keys, weights_pass<T, Large>, weights_pass<T, Small>);
+            product(keys, probs_pass<T, Large>, probs_pass<T, Small>);
             product(problem.head_dim, output_pass<T, Large>, output_pass<T, Small>);
         }
     }

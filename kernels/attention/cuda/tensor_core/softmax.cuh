@@ -7,7 +7,7 @@ namespace attention::tensor_core {
 
 template <int DOWN>
 class OnlineSoftmax {
-    // A row's offset may trail its true maximum by this many powers of two. Weights up to 256 are as
+    // A row's offset may trail its true maximum by this many powers of two. Probabilities up to 256 are as
     // precise as those up to 1, and nearly every step then skips the shuffles and the rescaling.
     static constexpr float SLACK = 8;
 
@@ -15,7 +15,7 @@ class OnlineSoftmax {
     const Place place;
     const float scale;      // from a product to a base-2 exponent
     float offset[DOWN][2];  // subtracted from a row's exponents; equal in the lanes that share the row
-    float total[DOWN][2];   // this lane's part of the row's sum of weights
+    float total[DOWN][2];   // this lane's part of the row's sum of probabilities
 
     template <int ACROSS>
     static __device__ __forceinline__ void scale_row(Accumulator (&sums)[ACROSS], int slot, float factor) {
@@ -78,8 +78,8 @@ class OnlineSoftmax {
         }
     }
 
-    // Turns one fragment of scores, from fragment row i, into weights.
-    __device__ __forceinline__ void weigh(Accumulator& scores, int i) {
+    // Turns one fragment of scores, from fragment row i, into probabilities.
+    __device__ __forceinline__ void exponentiate(Accumulator& scores, int i) {
 #pragma unroll
         for (int e = 0; e < ELEMENTS; ++e) {
             scores.x[e] = fast_exp2(scores.x[e] * scale - offset[i][row_slot(e)]);

@@ -36,7 +36,7 @@ using Right = wmma::fragment<wmma::matrix_b, FRAGMENT, FRAGMENT, FRAGMENT, T, Or
 HOST_DEVICE constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
 HOST_DEVICE constexpr int round_up(int a, int b) { return ceil_div(a, b) * b; }
 
-// One instruction, where exp2f adds three for subnormal results that a weight does not need.
+// One instruction, where exp2f adds three for subnormal results that a probability does not need.
 __device__ __forceinline__ float fast_exp2(float x) {
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;

@@ -17,30 +17,30 @@ struct ProductTiles {
     static constexpr int RIGHT = std::max(COLUMNS * padded(DEPTH), DEPTH * padded(COLUMNS));
     static constexpr int SHARED_BYTES = 2 * (LEFT + RIGHT) * sizeof(half);
     static_assert(SHARED_BYTES >= THREADS / WARP * STRIP_BYTES, "the sums leave through the same memory");
-    static_assert(STRIP % DEPTH == 0, "a step's weights must lie in one strip");
+    static_assert(STRIP % DEPTH == 0, "a step's probs must lie in one strip");
 
     using Sums = Accumulator[WARP_ROWS / FRAGMENT][STRIP / FRAGMENT];
     static __device__ __forceinline__ int warp_row() { return threadIdx.x / WARP / STRIPS * WARP_ROWS; }
     static __device__ __forceinline__ int warp_column() { return threadIdx.x / WARP % STRIPS * STRIP; }
 };
 
-// The weights' rows and keys are padded to this, which every tile's side divides.
-constexpr int WEIGHT_BLOCK = 128;
+// The probabilities' rows and keys are padded to this, which every tile's side divides.
+constexpr int PROB_BLOCK = 128;
 
 struct alignas(8) StripSum {
     float offset;  // a whole number, so that scaling by 2^(difference of offsets) rounds nothing
     float total;
 };
 
-// The heads and rows whose weights the workspace holds at one time. Grids are (columns, rows, heads).
+// The heads and rows whose probabilities the workspace holds at one time. Grids are (columns, rows, heads).
 template <class T>
 struct Slab {
     int first_head, first_row, rows, keys;
-    T* weights;      // [head][row][key]
+    T* probs;      // [head][row][key]
     StripSum* sums;  // [head][strip][row]
 
-    __device__ __forceinline__ T* weights_at(int row, int key) const {
-        return weights + (size_t(blockIdx.z) * rows + row) * keys + key;
+    __device__ __forceinline__ T* probs_at(int row, int key) const {
+        return probs + (size_t(blockIdx.z) * rows + row) * keys + key;
     }
     __device__ __forceinline__ StripSum* sums_at(int row, int key) const {
         return sums + (size_t(blockIdx.z) * (keys / STRIP) + key / STRIP) * rows + row;
@@ -80,13 +80,13 @@ __device__ __forceinline__ void multiply(typename Tiles::Sums& sums, void* share
 }
 
 template <class T, class Tiles>
-__global__ void __launch_bounds__(Tiles::THREADS) weights_pass(const Problem problem, const Slab<T> slab) {
+__global__ void __launch_bounds__(Tiles::THREADS) probs_pass(const Problem problem, const Slab<T> slab) {
     extern __shared__ __align__(128) unsigned char shared[];
     const int seq_len = problem.seq_len, head_dim = problem.head_dim;
     const int slab_row = blockIdx.y * Tiles::ROWS, block_row = slab.first_row + slab_row;
     const int block_key = blockIdx.x * Tiles::COLUMNS;
-    // The second pass may use taller tiles, so skip only what a whole WEIGHT_BLOCK of rows cannot see.
-    if (block_key >= problem.mask.end_key(round_up(block_row + 1, WEIGHT_BLOCK) - 1, seq_len)) return;
+    // The second pass may use taller tiles, so skip only what a whole PROB_BLOCK of rows cannot see.
+    if (block_key >= problem.mask.end_key(round_up(block_row + 1, PROB_BLOCK) - 1, seq_len)) return;
 
     const size_t head_start = (slab.first_head + blockIdx.z) * problem.head_size();
     const T* q = static_cast<const T*>(problem.q) + head_start + size_t(block_row) * head_dim;
@@ -119,7 +119,7 @@ __global__ void __launch_bounds__(Tiles::THREADS) weights_pass(const Problem pro
         for (int i = 0; i < CHUNK; ++i) sum.total += values[i] = fast_exp2(values[i] - sum.offset);
 #pragma unroll
         for (int mask = 1; mask < STRIP_LANES; mask *= 2) sum.total += __shfl_xor_sync(ALL_LANES, sum.total, mask);
-        store_chunk(slab.weights_at(row, key), values);
+        store_chunk(slab.probs_at(row, key), values);
         if (column == 0) *slab.sums_at(row, key) = sum;
     });
 }
@@ -152,29 +152,29 @@ __global__ void __launch_bounds__(Tiles::THREADS) output_pass(const Problem prob
 
     const size_t corner = (slab.first_head + blockIdx.z) * problem.head_size() + block_column;
     const T* v = static_cast<const T*>(problem.v) + corner;
-    using Weights = Prefetch<T, Tiles::ROWS, Tiles::DEPTH, Tiles::THREADS>;
-    Weights weights;
+    using Probs = Prefetch<T, Tiles::ROWS, Tiles::DEPTH, Tiles::THREADS>;
+    Probs probs;
     Prefetch<T, Tiles::DEPTH, Tiles::COLUMNS, Tiles::THREADS> values;
-    float offsets[Weights::COUNT];
+    float offsets[Probs::COUNT];
     typename Tiles::Sums out;
     multiply<T, Tiles, wmma::row_major>(
         out, shared, keys,
         [&](int key) {
-            weights.fetch(slab.weights_at(slab_row, key), slab.keys, Tiles::ROWS, keys - key);
+            probs.fetch(slab.probs_at(slab_row, key), slab.keys, Tiles::ROWS, keys - key);
             values.fetch(v + size_t(key) * head_dim, head_dim, keys - key, head_dim - block_column);
-            const StripSum* sums = slab.sums_at(slab_row + Weights::row(0), min(key, keys - 1));
+            const StripSum* sums = slab.sums_at(slab_row + Probs::row(0), min(key, keys - 1));
 #pragma unroll
-            for (int i = 0; i < Weights::COUNT; ++i) offsets[i] = __ldg(&sums[i * Weights::ROW_STEP].offset);
+            for (int i = 0; i < Probs::COUNT; ++i) offsets[i] = __ldg(&sums[i * Probs::ROW_STEP].offset);
         },
         [&](T* left, T* right) {
 #pragma unroll
-            for (int i = 0; i < Weights::COUNT; ++i) {
-                const float factor = fast_exp2(offsets[i] - row_sums[Weights::row(i)].offset);
-                auto* pairs = reinterpret_cast<typename Pair<T>::Type*>(&weights.chunks[i]);
+            for (int i = 0; i < Probs::COUNT; ++i) {
+                const float factor = fast_exp2(offsets[i] - row_sums[Probs::row(i)].offset);
+                auto* pairs = reinterpret_cast<typename Pair<T>::Type*>(&probs.chunks[i]);
 #pragma unroll
                 for (int j = 0; j < CHUNK / 2; ++j) pairs[j] = __hmul2(pairs[j], Pair<T>::of(factor, factor));
             }
-            weights.commit(left), values.commit(right);
+            probs.commit(left), values.commit(right);
         });
 
     drain(out, shared, [&](int warp_row, int warp_column, const float(&chunk)[CHUNK]) {

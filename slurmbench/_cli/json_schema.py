@@ -13,8 +13,9 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
-from slurmbench._config.schema import AnyCase, Config
-from slurmbench._model.section import as_list
+from slurmbench._config.schema import config_model
+from slurmbench._kinds import KINDS
+from slurmbench._model.section import AnyCase, as_list
 
 FILE_NAME = "slurmbench.schema.json"
 
@@ -46,7 +47,7 @@ class _ForEditors(GenerateJsonSchema):
 
 
 def render() -> str:
-    schema = Config.model_json_schema(schema_generator=_ForEditors)
+    schema = config_model(KINDS).model_json_schema(schema_generator=_ForEditors)
     header = {"$schema": _ForEditors.schema_dialect, "title": "slurmbench config"}
     return json.dumps(header | schema | header, indent=2) + "\n"
 

@@ -1,0 +1,226 @@
+"""`launch`: a kernel's file as it is, and the C++ line that starts it.
+
+The entry point of slurmbench.h is written here: it includes the user's files, declares the names that the
+line may use, and runs the line. From there on the variant is a native one.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+from typing import ClassVar
+
+from pydantic import Field
+from pydantic.json_schema import SkipJsonSchema
+
+from slurmbench._build.cache import Recipe, contents
+from slurmbench._build.native import INCLUDE, REFUSALS, Compiler, literal
+from slurmbench._build.runner import Runner
+from slurmbench._host import toolchain
+from slurmbench._kinds import cpp_names
+from slurmbench._kinds.base import Target
+from slurmbench._kinds.native import NativeVariant, require_describable
+from slurmbench._kinds.sources import NATIVE_SUFFIXES
+from slurmbench._model.section import Scalar, Values
+from slurmbench._model.variant import BadKey, Origin
+
+SUFFIXES = (*NATIVE_SUFFIXES, ".cuh", ".h", ".hpp")
+# The keys that hold C++, and the function of slurmbench.h that each becomes.
+STEPS = {"scratch": "sb_plan", "setup": "sb_prepare", "launch": "sb_run", "backward": "sb_backward"}
+_C_TYPES = {
+    "float32": "float",
+    "float64": "double",
+    "float16": "__half",
+    "bfloat16": "__nv_bfloat16",
+    "bool": "bool",
+}
+_CPU_HALVES = {"float16": "_Float16", "bfloat16": "uint16_t"}
+_CUDA_WORDS = re.compile(r"<<<|\b__global__\b|\bcublas[A-Z]|\bcuda[A-Z]\w+\s*\(")
+_INT_MAX = 2**31 - 1
+
+
+class LaunchVariant(NativeVariant):
+    KEYS: ClassVar[tuple[str, ...]] = ("launch",)
+    NEEDS_TYPES: ClassVar[bool] = True
+
+    launch: str | None = None
+    """C++ that starts the kernel. Axes, params and typed pointers are in scope, with cdiv and stream."""
+    scratch: str | None = None
+    """A C++ expression: the bytes of scratch memory that `launch` is given as `scratch`."""
+    setup: str | None = None
+    """C++ that runs untimed, on the inputs named in `sees`, and leaves its work in `scratch`."""
+    backward: str | None = None
+    """C++ that fills grad_input0 and so on from grad_output0."""
+    typed_at: SkipJsonSchema[dict[str, str]] = Field(default={}, description="Set by slurmbench.")
+
+    def _steps(self) -> dict[str, str]:
+        return {key: text for key in STEPS if (text := getattr(self, key))}
+
+    def _code(self) -> str:
+        own = [path for path in self.with_headers() if not path.is_relative_to(INCLUDE)]
+        return cpp_names.code_of(map(cpp_names.read, own))
+
+    def is_cuda(self) -> bool:
+        named = any(source.endswith((".cu", ".cuh")) for source in self.sources)
+        return named or self.device == "cuda" or bool(_CUDA_WORDS.search(self._code() + str(self.launch)))
+
+    def checked(self, origin: Origin) -> LaunchVariant:
+        if bool(self.setup) != bool(self.sees):
+            raise BadKey("setup" if self.setup else "sees", "`setup` and `sees` go together")
+        if self.setup and not self.scratch:
+            raise BadKey("setup", "needs `scratch`, where its work is kept")
+        code = "\n".join([self._code(), *self._steps().values()])
+        for name in self.params:
+            if name != "threads" and not any(cpp_names.mentions(code, each) for each in (name, name.upper())):
+                raise BadKey(
+                    "params", f"neither the sources nor `launch` use {name}, so it would change nothing"
+                )
+        changes = self._checked_keys("sources", SUFFIXES, cuda=self.is_cuda())
+        changes["typed_at"] = {key: origin.line_of(key) for key in self._steps()}
+        return self._checked(origin, changes)
+
+    def build_values(self, target: Target) -> object:
+        return self.compiled_params(target), self._axes(target), target.types
+
+    def _axes(self, target: Target) -> dict[str, str]:
+        """How each axis is declared. One that is a template's argument must be known to the compiler."""
+        code, declared = "\n".join(self._steps().values()), {}
+        for name, value in target.plan.workload.for_user(target.case.problem).items():
+            if not cpp_names.mentions(code, name):
+                continue
+            if isinstance(value, str):
+                declared[name] = f'const char* const {name} = sb_text(sb_this, "{name}");'
+            else:
+                fixed = cpp_names.template_argument(code, name)
+                source = literal(value or 0) if fixed else f'sb_number(sb_this, "{name}")'
+                declared[name] = f"const {_type_of(value)} {name} = {source};"
+        return declared
+
+    def recipe(self, target: Target) -> Recipe:
+        cuda, code = self.is_cuda(), self._code()
+        in_c = not cuda and any(source.endswith(".c") for source in self.sources)
+        compiler = Compiler.find(self.arch or target.arch, cuda=cuda, language="c" if in_c else "c++")
+        files = [path for path in self.with_headers() if not path.is_relative_to(INCLUDE)]
+        root = Path(os.path.commonpath([*(path.parent for path in files), *self.include] or ["/"]))
+        params = self.compiled_params(target)
+        spellings = {spelt: value for name, value in params.items() for spelt in (name.upper(), name)}
+        entry = self._entry_point(
+            target, code, spellings, [Path(each).relative_to(root) for each in self.sources]
+        )
+        # Only what the entry point reaches is kept, so the file's own main may call what we do not link.
+        flags = compiler.for_host("-ffunction-sections") + compiler.for_linker(
+            "--gc-sections", "--version-script=exports"
+        )
+        flags += ["-x", "c"] if in_c else []
+        libraries = ["-lcublas"] if re.search(r"\bcublas[A-Z]", code + entry) else []
+
+        def build(folder: Path, runner: Runner) -> None:
+            for file in files:
+                text = cpp_names.read(file)
+                for name, value in spellings.items():
+                    text = cpp_names.with_value(text, name, literal(value))
+                copy = folder / "sources" / file.relative_to(root)
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                copy.write_text(f"#line 1 {_quoted(str(file))}\n{text}\n", "utf-8", "surrogateescape")
+            main = folder / ("entry.cu" if cuda else "entry.cpp")
+            main.write_text(entry, encoding="utf-8")
+            (folder / "exports").write_text("{ global: sb_*; local: *; };\n")
+            includes = [f"-I{folder / 'sources' / Path(each).relative_to(root)}" for each in self.include]
+            nvcc = toolchain.find_nvcc() if cuda else None
+            found = (
+                [f"-rpath={nvcc.resolve().parents[1] / name}" for name in ("lib64", "lib")] if nvcc else []
+            )
+            after = [*self.flags, *libraries, *compiler.for_linker(*found)]
+            runner.run(compiler.command([*flags, *includes], [main.name], after), folder)
+
+        headers = contents([REFUSALS, INCLUDE / "slurmbench.h"])
+        facts = [compiler.identity, compiler.flags, flags, entry, spellings, self.flags, headers]
+        return Recipe(
+            Path(self.sources[0]).stem if self.sources else "launch", self.compiled_files(), facts, build
+        )
+
+    def reworded(self, message: str) -> str:
+        def place(found: re.Match[str]) -> str:
+            file, _, line = self.typed_at.get(found[1], found[1]).rpartition(":")
+            return (
+                f"{file}:{int(line) + int(found[2]) - 1}"
+                if line.isdecimal()
+                else f"{file}:{line}".lstrip(":")
+            )
+
+        return re.sub(rf"\bsb_key_({'|'.join(STEPS)})[(:](\d+)(?:\)|:\d+)?", place, message)
+
+    def _entry_point(self, target: Target, code: str, params: Values, sources: list[Path]) -> str:
+        steps, cuda = self._steps(), self.is_cuda()
+        lines = [
+            "#include <slurmbench.h>",
+            "#include <math.h>",
+            "#include <stdbool.h>",
+            "#include <stdlib.h>",
+        ]
+        scope = self._tensors(target) | self._axes(target)
+        used = "\n".join(steps.values())
+        if cuda and re.search(r"half|bfloat", "".join([code, used, *scope.values()])):
+            lines += ["#include <cuda_fp16.h>", "#include <cuda_bf16.h>"]
+        if re.search(r"\bcublas[A-Z]", used):
+            lines.append("#include <cublas_v2.h>")
+            scope["handle"] = "static cublasHandle_t handle; if (!handle) cublasCreate(&handle);"
+        scope["scratch"] = "void* const scratch = sb_this->workspace;"
+        scope["stream"] = "const cudaStream_t stream = (cudaStream_t)sb_this->stream;" if cuda else ""
+        scope["threads"] = scope.get("threads", "" if cuda else "const int threads = sb_this->threads;")
+        for name, value in params.items():
+            if cpp_names.mentions(code, name) and not cpp_names.declares(code, name):
+                lines.append(f"#define {name} {literal(value)}")
+            if name not in target.case.problem or name in target.case.params:
+                typed = f"const {_type_of(value)} {name} = {literal(value)};"
+                scope[name] = f"#define {name} {value}" if isinstance(value, str) else typed
+        lines += ["#define main sb_own_main", *(f"#include {_quoted(f'sources/{path}')}" for path in sources)]
+        # A name that the line calls is one of the user's functions.
+        scope = {name: text for name, text in scope.items() if text and not cpp_names.calls(used, name)}
+        lines += [f"#undef {name}" for name in scope]
+        if not cpp_names.calls(code, "cdiv"):
+            lines.append("#define cdiv(a, b) (((a) + (b) - 1) / (b))")
+        for key, text in steps.items():
+            body = f"sb_this->workspace_bytes = ({text}\n)" if key == "scratch" else text
+            lines.append(f"int {STEPS[key]}({'' if key == 'scratch' else 'const '}sb_call* sb_this) {{")
+            lines += [declared for name, declared in scope.items() if cpp_names.mentions(text + code, name)]
+            lines += ["{", f'#line 1 "sb_key_{key}"', f"{body}{'' if '//' in body.splitlines()[-1] else ';'}"]
+            lines += ["}", *(f"#undef {name}" for name in scope), "return SB_OK;", "}"]
+        return "\n".join(lines) + "\n"
+
+    def _tensors(self, target: Target) -> dict[str, str]:
+        """The declaration of each name for an input, an output, a gradient or a shape."""
+        types, names = target.types, target.plan.workload.input_names
+        assert types is not None
+        require_describable([*types.inputs, *types.outputs])
+        c_types = _C_TYPES | ({} if self.is_cuda() else _CPU_HALVES)
+        declared = {}
+        for role, dtypes in (("input", types.inputs), ("output", types.outputs)):
+            for index, dtype in enumerate(dtypes):
+                element, tensor = c_types.get(dtype, f"{dtype}_t"), f"sb_this->{role}s[{index}]"
+                for name in [f"{role}{index}", *(names[index : index + 1] if role == "input" else ())]:
+                    if role == "input" and index in types.numbers:
+                        declared[name] = f'const {element} {name} = sb_number(sb_this, "input{index}");'
+                        continue
+                    gradient = f"sb_this->{role}_gradients[{index}]"
+                    declared |= {
+                        name: f"{element}* const {name} = ({element}*){tensor}.data;",
+                        f"grad_{name}": f"{element}* const grad_{name} = ({element}*){gradient}.data;",
+                        f"{name}_shape": f"const int64_t* const {name}_shape = {tensor}.shape;",
+                        f"{name}_size": f"const int64_t {name}_size = sb_size(&{tensor});",
+                    }
+                    if role == "input":
+                        strides = f"sb_this->input_strides[{index}]"
+                        declared[f"{name}_strides"] = f"const int64_t* const {name}_strides = {strides};"
+        return declared
+
+
+def _type_of(value: Scalar) -> str:
+    if isinstance(value, bool | float):
+        return "bool" if isinstance(value, bool) else "double"
+    return "int64_t" if isinstance(value, int) and abs(value) > _INT_MAX else "int"
+
+
+def _quoted(path: str) -> str:
+    return '"' + path.replace("\\", "\\\\").replace('"', '\\"') + '"'

@@ -1,0 +1,47 @@
+"""Tells the supervisor what the worker is doing, so that it knows what to blame and how long to wait."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import sys
+from collections.abc import Callable, Iterator
+from time import monotonic
+
+from slurmbench._model.protocol import BEAT_SECONDS, OUTPUT_MARK, Step
+
+
+class Announcer:
+    def __init__(self, send: Callable[[Step], None] | None = None) -> None:
+        self.send = send
+        self.step = Step(None, "starting")
+        self.sent = 0.0
+
+    def begin(self, case_id: str | None, doing: str) -> None:
+        """What is printed from now on is this case's."""
+        if case_id != self.step.case_id and self.send:
+            sys.stdout.flush()
+            sys.stderr.flush()
+            ctypes.CDLL(None).fflush(None)
+            os.write(1, OUTPUT_MARK + (case_id or "").encode() + b"\n")
+        self._say(Step(case_id, doing))
+
+    def __call__(self, doing: str, limit: float | None = None) -> None:
+        self._say(Step(self.step.case_id, doing, limit))
+
+    @contextlib.contextmanager
+    def in_workload(self, doing: str) -> Iterator[None]:
+        """The workload's own code has no time limit, and its crash is not the kernel's."""
+        outer = self.step
+        self._say(Step(outer.case_id, doing, in_workload=True))
+        try:
+            yield
+        finally:
+            self._say(outer)
+
+    def _say(self, step: Step) -> None:
+        if self.send and (step != self.step or monotonic() > self.sent + BEAT_SECONDS):
+            self.send(step)
+            self.sent = monotonic()
+        self.step = step

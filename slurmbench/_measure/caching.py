@@ -1,0 +1,86 @@
+"""Catching a kernel that remembers some of its work by the inputs' contents.
+
+Its answers are right, but the samples, which repeat one set of values, time only the look-up. It is called
+twice on values that it has never seen. An honest kernel does the same work both times.
+"""
+
+from __future__ import annotations
+
+import statistics
+import warnings
+from collections.abc import Callable
+
+from torch.autograd import profiler_legacy
+
+from slurmbench._measure.checking import Checker
+from slurmbench._measure.problem import Draw
+from slurmbench._model.errors import Wrong
+from slurmbench._model.samples import Sample, Tally
+
+COUNTED_PAIRS = 3
+# By time: the first call must be this much slower in nearly all of the pairs. If noise did that in one pair
+# of three, it would do so in 20 of 24 once in a million cases.
+SLOWER, TIMED_PAIRS, MISSES = 1.15, 24, 4
+# Whole numbers cannot be nudged, and on quite new ones the CPU mispredicts its branches.
+SLOWER_ON_NEW, SLACK_SECONDS = 3, {True: 5e-6, False: 2e-4}  # the slack is by whether the GPU is timing
+
+
+def refuse_caching(checker: Checker, tally: Tally, last: Sample) -> None:
+    """`last` is a call on new values. Raises Wrong."""
+    watch, subject = checker.watch, checker.rig.subject
+    if watch.on_gpu and len(last.launches) > min(len(each.launches) for each in tally.samples):
+        _by_count(checker, "launches", lambda draw: len(checker.call(draw, filled=False).launches))
+    elif subject.in_process and not (watch.on_gpu or watch.slow or subject.given_memory):
+        _by_count(checker, "torch operations", lambda draw: _operations(checker, draw))
+    if last.seconds > SLOWER * tally.median:
+        _by_time(checker)
+
+
+def _operations(checker: Checker, draw: Draw) -> int:
+    """The older profiler, since the newer one would take CUPTI from the timer."""
+    with checker.rig.given(draw), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        checker.rig.reset()
+        with profiler_legacy.profile() as profile:
+            checker.rig.call()
+    return len(profile.function_events or ())
+
+
+def _by_count(checker: Checker, what: str, count: Callable[[Draw], int]) -> None:
+    for _ in range(COUNTED_PAIRS):
+        make = checker.probes.unseen(nudged=checker.probes.repeats)
+        if make is None:
+            return
+        new, repeated = count(make()), count(make())
+        if new <= repeated:
+            return
+    _refuse(checker, f"{new} {what} on new values and {repeated} on repeated ones")
+
+
+def _by_time(checker: Checker) -> None:
+    news: list[float] = []
+    repeats: list[float] = []
+    hits = 0
+    while len(news) < TIMED_PAIRS:
+        nudged = checker.probes.unseen(nudged=True)
+        make = nudged or checker.probes.unseen(nudged=False)
+        if make is None:
+            return
+        # The values are made and loaded anew for each call, so that both meet the same caches and the same
+        # sleeping threads. A third call in every other pair breaks the step of a cost that alternates.
+        new, repeated, *_ = (checker.call(make(), filled=False).seconds for _ in range(2 + len(news) % 2))
+        news.append(new)
+        repeats.append(repeated)
+        hits += new > (
+            SLOWER * repeated if nudged else SLOWER_ON_NEW * repeated + SLACK_SECONDS[checker.watch.on_gpu]
+        )
+        if len(news) - hits > min(MISSES, hits + 1):
+            return
+    new, repeated = statistics.median(news) * 1e3, statistics.median(repeats) * 1e3
+    _refuse(checker, f"{new:.3g} ms on new values and {repeated:.3g} ms on repeated ones")
+
+
+def _refuse(checker: Checker, evidence: str) -> None:
+    raise Wrong(
+        f"caches its answer by the inputs' contents, or a part of it: it takes {evidence}", checker.rel_error
+    )

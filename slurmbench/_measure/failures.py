@@ -1,0 +1,61 @@
+"""What an exception says of its case. The status follows from its type or code, never from its words."""
+
+from __future__ import annotations
+
+import ctypes
+import errno
+import math
+import re
+from pathlib import Path
+
+import torch
+
+from slurmbench._host.usercode import describe_exception
+from slurmbench._model.errors import BuildError, Failed, Unsupported, WorkloadError, Wrong
+from slurmbench._model.records import Result
+from slurmbench._model.status import Status
+
+_STATUSES: dict[type[BaseException], Status] = {
+    Unsupported: Status.SKIPPED,
+    BuildError: Status.BUILD_FAILED,
+    Wrong: Status.INCORRECT,
+    WorkloadError: Status.BAD_WORKLOAD,
+    Failed: Status.CRASHED,
+}
+_CUDA_OUT_OF_MEMORY = 2
+_locate_errno = ctypes.CDLL(None)["__errno_location"]
+_locate_errno.restype = ctypes.POINTER(ctypes.c_int)
+_errno = _locate_errno()  # the main thread's
+
+
+def clear_errno() -> None:
+    _errno[0] = 0
+
+
+def is_out_of_memory(error: BaseException | None) -> bool:
+    if isinstance(error, WorkloadError):
+        return isinstance(error, OutOfMemoryInWorkload)
+    # torch's CPU allocator raises a plain RuntimeError, but the malloc that failed has left its code.
+    return (
+        isinstance(error, MemoryError | torch.cuda.OutOfMemoryError)
+        or getattr(error, "error_code", None) == _CUDA_OUT_OF_MEMORY
+        or (type(error) is RuntimeError and _errno[0] == errno.ENOMEM)
+    )
+
+
+class OutOfMemoryInWorkload(WorkloadError):
+    """The workload's code is not at fault: the problem is too large for this device."""
+
+
+def failed(case_id: str, error: BaseException, root: Path) -> Result:
+    out_of_memory = is_out_of_memory(error)  # first, as reading a source line may change errno
+    status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), None)
+    # torch follows a CUDA error with several lines of general advice.
+    detail = str(error) if status else describe_exception(error, root)
+    detail = re.sub(r"(CUDA error: .*)(\n.*?)*?( \(at \S+\))?$", r"\1\3", detail) if not status else detail
+    result = Result.failure(
+        case_id, Status.OUT_OF_MEMORY if out_of_memory else status or Status.CRASHED, detail
+    )
+    if isinstance(error, Wrong) and math.isfinite(error.rel_error or 0):
+        return result.but(rel_error=error.rel_error)
+    return result

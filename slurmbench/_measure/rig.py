@@ -1,0 +1,160 @@
+"""A subject with its memory: loading inputs, setting it back between calls, and reading its answer."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import replace
+from time import perf_counter
+
+import torch
+
+from slurmbench._kinds.base import Operands, Subject
+from slurmbench._measure import memory
+from slurmbench._measure.memory import POISON, Buffer
+from slurmbench._measure.problem import Answer, Draw, Problem
+from slurmbench._measure.tensors import spec_of, storage_bytes
+from slurmbench._model.errors import Wrong
+from slurmbench._model.status import Direction
+from slurmbench._model.tensors import Spec
+
+SETUP_TIMEOUTS = 10  # imports and `prepare` may compile, so they get this many times the timeout
+WORKSPACE = "the workspace"
+
+
+class Overrun(Wrong):
+    """It wrote outside its memory, so nothing else in this process can be trusted."""
+
+
+class Stage:
+    """The tensors that kernels read. They keep their addresses while their values change."""
+
+    def __init__(self, problem: Problem, device: torch.device, source: str, guarded: bool = True) -> None:
+        self.device, self.source = device, source
+        self.inputs = [Buffer(spec, device, source, guarded) for spec in problem.input_specs]
+        self.seeds = [Buffer(spec_of(each), device, source, guarded) for each in problem.output_gradients]
+
+    def contents(self, draw: Draw) -> Iterator[tuple[str, Buffer, torch.Tensor]]:
+        """Each buffer, with its name and what it should hold."""
+        for index, (buffer, value) in enumerate(zip(self.inputs, draw.inputs, strict=True)):
+            yield f"input {index}", buffer, torch.as_tensor(value)
+        for index, (buffer, value) in enumerate(zip(self.seeds, draw.problem.output_gradients, strict=True)):
+            yield f"the gradient of output {index}", buffer, value
+
+
+class Rig:
+    def __init__(self, subject: Subject, problem: Problem, stage: Stage, guarded: bool = True) -> None:
+        self.subject, self.problem, self.stage = subject, problem, stage
+        self.announce, self.timeout = problem.source.announce, subject.setting.plan.measure.timeout
+        self.fill = 0 if subject.zeroed else POISON
+        self.prepare_seconds: list[float] = []
+        self.draw: Draw | None = None
+        self._active = contextlib.ExitStack()
+        self.call = {Direction.FORWARD: subject.forward, Direction.BACKWARD: subject.backward}.get(
+            problem.direction, self._both
+        )
+        wanted: dict[str, Spec] = {}
+        if subject.given_memory:
+            wanted |= {f"output {index}": spec for index, spec in enumerate(problem.output_specs)}
+            wanted |= {
+                f"the gradient of input {i}": replace(problem.input_specs[i], strides=None)
+                for i in problem.gradients
+            }
+            wanted |= (
+                {WORKSPACE: Spec((subject.workspace_bytes,), "uint8")} if subject.workspace_bytes else {}
+            )
+        self.buffers = {
+            name: Buffer(spec, stage.device, stage.source, guarded) for name, spec in wanted.items()
+        }
+        self.given_bytes = sum(map(storage_bytes, wanted.values()))
+
+    def _both(self) -> None:
+        self.subject.forward()
+        self.subject.backward()
+
+    def load(self, draw: Draw) -> None:
+        for _, buffer, values in self.stage.contents(draw):
+            buffer.load(values)
+
+    def bind(self, draw: Draw) -> None:
+        """Hands the subject its memory, which holds this draw, and runs its untimed step on new values."""
+        own, subject = {name: buffer.tensor for name, buffer in self.buffers.items()}, self.subject
+        operands = Operands(
+            [buffer.tensor for buffer in self.stage.inputs],
+            draw.numbers,
+            [buffer.tensor for buffer in self.stage.seeds],
+            [tensor for name, tensor in own.items() if name.startswith("output")],
+            {i: own[f"the gradient of input {i}"] for i in self.problem.gradients if own},
+            own.get(WORKSPACE),
+        )
+        subject.bind(operands)
+        if subject.sees and draw is not self.draw:
+            self.announce("the untimed step", SETUP_TIMEOUTS * self.timeout)
+            for buffer in self.buffers.values():
+                buffer.fill(self.fill)
+            started = self._idle()
+            with subject.active():
+                subject.prepare()
+            self.prepare_seconds.append(self._idle() - started)
+        self.draw = draw
+
+    def _idle(self) -> float:
+        if self.stage.device.type == "cuda":
+            torch.cuda.synchronize()
+        return perf_counter()
+
+    @contextlib.contextmanager
+    def given(self, draw: Draw) -> Iterator[None]:
+        """Inside, the subject can be called on these values. Afterwards it must have kept to its memory."""
+        self.announce("the checks")
+        self.load(draw)
+        self.bind(draw)
+        with self._active:
+            self._active.enter_context(self.subject.active())
+            yield
+        self.announce("the checks")
+        if self.subject.in_process:
+            self._require_intact(draw)
+
+    @contextlib.contextmanager
+    def aside(self) -> Iterator[None]:
+        """Within `given`: for the harness's own work, which the variant's switches must not reach."""
+        self._active.close()
+        self.announce("the checks")
+        yield
+        self._active.enter_context(self.subject.active())
+
+    def _require_intact(self, draw: Draw) -> None:
+        staged = list(self.stage.contents(draw))
+        for name, buffer in (*self.buffers.items(), *((name, buffer) for name, buffer, _ in staged)):
+            if side := buffer.breach():
+                raise Overrun(f"wrote {side} of {name}")
+        for index, (name, buffer, values) in enumerate(staged):
+            if index not in self.problem.updates and not buffer.holds(values):
+                raise Wrong(f"changed {name}. A workload names the inputs that may change in UPDATES")
+
+    def reset(self) -> None:
+        """Comes before each call, untimed, and before the cache is flushed."""
+        assert self.draw
+        self.announce("a call", self.timeout)
+        for index in self.problem.updates:
+            self.stage.inputs[index].load(self.draw.inputs[index])
+        for name, buffer in self.buffers.items():
+            if name != WORKSPACE or not self.subject.sees:  # else it holds the untimed step's work
+                buffer.fill(self.fill)
+        self.subject.reset()
+        if self.problem.direction is Direction.BACKWARD:
+            self.subject.forward()
+
+    def filled_allocations(self) -> contextlib.AbstractContextManager[None]:
+        """For a subject that allocates its outputs: inside, they start as those of any other kind do."""
+        self.subject.reset()
+        if self.subject.in_process and not self.subject.given_memory:
+            return memory.filled_allocations(self.stage.device, self.fill)
+        return contextlib.nullcontext()
+
+    def answer(self) -> Answer:
+        """That of the last call."""
+        subject, problem = self.subject, self.problem
+        updates = {problem.code.name(index): subject.updated(index) for index in problem.updates}
+        return Answer(subject.outputs(), updates, subject.gradients())

@@ -1,0 +1,113 @@
+"""The keys that every variant has. Each kind of variant is a subclass that adds its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from enum import Enum, auto
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar
+
+from pydantic import ConfigDict, Field
+
+from slurmbench._model.section import AnyCase, Section, Strings
+
+if TYPE_CHECKING:
+    from slurmbench._model.plan import Workload
+
+AnyVariant = TypeVar("AnyVariant", bound="Variant")
+
+
+class Holds(Enum):
+    """What a key's paths lead to."""
+
+    FILE = auto()
+    FOLDER = auto()
+    EITHER = auto()
+    FUNCTION = auto()  # FILE:FUNCTION
+
+
+class BadKey(Exception):
+    """A variant's key is wrong. The config reader adds the file and the line."""
+
+    def __init__(self, key: str | None, message: str, tip: str = "") -> None:
+        super().__init__(message)
+        self.key, self.tip = key, tip
+
+
+class Origin(NamedTuple):
+    """Where a variant was written."""
+
+    home: Path  # the folder of its YAML file
+    workload: Workload
+    line_of: Callable[[str], str]  # a key's value, as FILE:LINE
+
+
+class Variant(Section):
+    # Read back from a plan, a variant holds the keys of its kind as extras, until `_kinds` types it.
+    model_config = ConfigDict(extra="allow")
+
+    KEYS: ClassVar[tuple[str, ...]] = ()  # any of these makes a variant this kind; the first names the kind
+    KERNEL: ClassVar[str | None] = None  # the name under `kernel` of a kind that every workload has
+    PATHS: ClassVar[dict[str, Holds]] = {"files": Holds.EITHER}
+
+    kernel: str | None = None
+    """A built-in kernel; `slurmbench kernels` lists them. `reference` is the workload's own."""
+    params: dict[str, Any] = {}
+    """Settings of the kernel. Lists are swept."""
+    override: dict[str, Any] = {}
+    """Axis values that change the problem for this variant. Lists are swept."""
+    where: Strings = []
+    """Conditions on axes and params; a case that fails one is left out."""
+    files: Strings = []
+    """Further files or folders to freeze with the run."""
+    device: Annotated[Literal["cpu", "cuda"] | None, AnyCase] = None
+    tolerance: float | None = Field(default=None, gt=0)
+    """Replaces the dtype's default limit on rel_error."""
+    min_arch: int | None = None
+    """The oldest compute capability that can run it, such as 70."""
+    arch: str | None = Field(default=None, pattern=r"^\d+[af]?$")
+    """The only architecture that can run it, such as 90a."""
+    library: bool = False
+    """A library peer, to which the report compares the other variants."""
+    tensor_cores: bool = False
+    """Meant to use tensor cores; the report warns if they were idle."""
+    summary: str = ""
+    limits: str = ""
+
+    def checked(self: AnyVariant, origin: Origin) -> AnyVariant:
+        """Called once, at `submit`, with the paths absolute: fills in what follows from the keys.
+
+        Raises BadKey.
+        """
+        return self
+
+    def with_paths(self: AnyVariant, convert: Callable[[str, str], str]) -> AnyVariant:
+        """A copy in which each path is replaced by convert(key, path)."""
+        changes: dict[str, str | list[str]] = {}
+        for key, holds in self.PATHS.items():
+            value = getattr(self, key)
+            if value and holds is Holds.FUNCTION:
+                file, function = split_reference(value)
+                changes[key] = f"{convert(key, file)}:{function}"
+            elif value and isinstance(value, str):
+                changes[key] = convert(key, value)
+            elif value:
+                changes[key] = [convert(key, path) for path in value]
+        return self.model_copy(update=changes)
+
+    def paths(self, *wanted: Holds) -> list[Path]:
+        found = []
+
+        def note(key: str, path: str) -> str:
+            if self.PATHS[key] in wanted:
+                found.append(Path(path))
+            return path
+
+        self.with_paths(note)
+        return found
+
+
+def split_reference(reference: str) -> tuple[str, str]:
+    """The two halves of FILE:FUNCTION."""
+    file, _, function = reference.rpartition(":")
+    return file.strip(), function.strip()
