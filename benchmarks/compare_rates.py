@@ -95,9 +95,7 @@ def analyse(folder: Path) -> None:
     timed = pd.concat(run.cases[run.cases["status"] == "ok"] for run in runs)
     print(f"{len(runs)} runs of {timed['case_id'].nunique()} cases on {', '.join(set(timed['device']))}")
     print(f"Times from {timed['time_ms'].min():.3g} to {timed['time_ms'].max():.3g} ms")
-    steady = [
-        name for name in timed["variant"].unique() if name not in (*EDITED, runs[0].manifest["baseline"])
-    ]
+    steady = [name for name in timed["variant"].unique() if name not in (*EDITED, runs[0].manifest.baseline)]
     for relative in (False, True):
         tables, scaled = [], []
         for pair, (old, new) in enumerate(itertools.permutations(runs, 2)):

@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from slurmbench._analysis import words
-from slurmbench._analysis.parts import is_number, ordered
+from slurmbench._analysis.points import is_number, ordered
 
 MOST_LABELLED_POINTS = 16  # on an x axis that spells each point out
 MOST_LISTED_POINTS = 2

@@ -5,12 +5,13 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
+from pydantic import ValidationError
 
 from slurmbench._model.columns import IDENTITY, METRIC_COLUMNS, RESULT_COLUMNS
 from slurmbench._model.errors import InputError
+from slurmbench._model.manifest import Manifest
 from slurmbench._store.run import MANIFEST, METRICS, RESULTS, check_format
 
 
@@ -23,19 +24,15 @@ class Results:
     """results.parquet: a row per case."""
     metrics: pd.DataFrame
     """metrics.parquet: a row per case, kernel launch and metric."""
-    manifest: dict[str, Any]
+    manifest: Manifest
 
 
 def load_results(folder: Path) -> Results:
     for name in (MANIFEST, RESULTS):
         if not (folder / name).is_file():
             raise InputError(f"{folder} has no {name}", "Copy the whole results folder.")
-    try:
-        manifest = json.loads((folder / MANIFEST).read_bytes())
-        check_format(manifest["format"], folder)
-        needed = [*IDENTITY, "status", *manifest["workload"]["axes"]]
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{folder / MANIFEST} is not a slurmbench manifest: {error!r}") from None
+    manifest = _manifest(folder)
+    needed = [*IDENTITY, "status", *manifest.workload.axes]
     cases = _parquet(folder / RESULTS)
     if missing := [name for name in needed if name not in cases]:
         raise InputError(f"{folder / RESULTS} lacks the columns {', '.join(missing)}")
@@ -55,9 +52,22 @@ def load_results(folder: Path) -> Results:
     return Results(folder, cases, metrics, manifest)
 
 
-def _parquet(path: Path, columns: list[str] | None = None) -> pd.DataFrame:
+def _manifest(folder: Path) -> Manifest:
     try:
-        return pd.read_parquet(path, columns=columns)
+        stored = json.loads((folder / MANIFEST).read_bytes())
+        check_format(stored["format"], folder)  # first, as a later format may have other keys
+        return Manifest.model_validate(stored)
+    except ValidationError as error:
+        first = error.errors()[0]
+        reason = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+    except (ValueError, KeyError, TypeError) as error:
+        reason = repr(error)
+    raise InputError(f"{folder / MANIFEST} is not a slurmbench manifest: {reason}")
+
+
+def _parquet(path: Path) -> pd.DataFrame:
+    try:
+        return pd.read_parquet(path)
     except (ValueError, OSError) as error:
         raise InputError(
             f"cannot read {path}: {error}", "Copy it again, or rewrite it with: slurmbench collect"

@@ -2,43 +2,139 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
+from datetime import datetime
 
 import pandas as pd
 
+from slurmbench._analysis import points as grid
 from slurmbench._analysis import ranking, words
 from slurmbench._analysis.parts import Part, doubt_about
+from slurmbench._analysis.points import Assignment
+from slurmbench._model.status import UNFINISHED, Status
+
+ABSENT = "absent"  # in place of the status of a case that a part does not have
+
+
+def full_points(part: Part) -> list[Assignment]:
+    """Each point with every axis, in the workload's order."""
+    varying = [dict(zip(part.points.columns, row, strict=True)) for row in part.points.to_numpy()]
+    return [{axis: (part.fixed | point)[axis] for axis in part.manifest.workload.axes} for point in varying]
+
+
+def keyed(parts: Sequence[Part], cases: Sequence[pd.DataFrame]) -> list[pd.DataFrame]:
+    """Some cases of each part, indexed so that the same case has the same number in all.
+
+    Cases are the same if their variant, params, override and point are. A run that lacks an axis
+    is at that axis's default. `contest` is a like number for the case without its params, and
+    `where` now tells the point from those of all the parts.
+    """
+    defaults = {axis: entry.default for part in parts for axis, entry in part.manifest.workload.axes.items()}
+    points = [[defaults | point for point in full_points(part)] for part in parts]
+    distinct, _, rows = grid.distinct_points([point for own in points for point in own])
+    wheres = grid.in_words(distinct)
+    keys: dict[object, int] = {}
+    sides, start = [], 0
+    for own, side in zip(points, cases, strict=True):
+        at = [rows[start + point] for point in side["point"]]
+        start += len(own)
+        params, overrides = (_canonical(side[column]) for column in ("params", "override"))
+        contests = [
+            keys.setdefault(key, len(keys)) for key in zip(side["variant"], overrides, at, strict=True)
+        ]
+        index = [keys.setdefault(key, len(keys)) for key in zip(contests, params, strict=True)]
+        side = side.assign(contest=contests, where=[wheres[row] for row in at], common_point=at).set_axis(
+            index
+        )
+        sides.append(side[~side.index.duplicated()])
+    return sides
+
+
+def _canonical(texts: pd.Series) -> list[str]:
+    known = {text: json.dumps(json.loads(text or "{}"), sort_keys=True) for text in set(texts)}
+    return [known[text] for text in texts]
 
 
 def matched(parts: Sequence[Part]) -> pd.DataFrame:
-    """A row per case that at least two parts have.
+    """A row per case that any part has; a search is one row, for its best setting at the point.
 
     Part i gives `status_i`, `time_i`, and `speedup_i` over the first part where both are `ok`.
     """
-    sides = [part.cases.set_index("case_id") for part in parts]
-    every = pd.concat([side[["variant", "label", "where"]] for side in sides])
-    table = every[every.index.duplicated(keep="last") & ~every.index.duplicated()].copy()
+    sides = keyed(parts, [part.cases for part in parts])
+    searched = {variant for side in sides for variant in side.loc[side["searched"], "variant"]}
+    sides = [_best_of_searches(side, searched) for side in sides]
+    every = pd.concat([side[["variant", "label", "where", "common_point"]] for side in sides])
+    table = every[~every.index.duplicated()].copy()
     for index, side in enumerate(sides):
-        table[f"status_{index}"], table[f"time_{index}"] = side["status"], side["time_ms"]
-        both_ok = (table["status_0"] == "ok") & (table[f"status_{index}"] == "ok")
+        table[f"status_{index}"] = side["status"].reindex(table.index).fillna(ABSENT)
+        table[f"time_{index}"], table[f"flags_{index}"] = side["time_ms"], side["flags"]
+        both_ok = (table["status_0"] == Status.OK) & (table[f"status_{index}"] == Status.OK)
         table[f"speedup_{index}"] = (table["time_0"] / table[f"time_{index}"]).where(both_ok)
     return table
 
 
+def _best_of_searches(side: pd.DataFrame, variants: set[str]) -> pd.DataFrame:
+    searched = side["variant"].isin(variants)
+    if not searched.any():
+        return side
+    best = best_of_contests(side[searched])
+    best = best.assign(label=best["series"] + " (best setting)").set_axis(best["contest"].to_numpy())
+    return pd.concat([side[~searched], best])
+
+
+def best_of_contests(side: pd.DataFrame) -> pd.DataFrame:
+    """The best case of each contest of `keyed` cases. Among untimed ones, the unfinished go first."""
+    ranked = side.assign(finished=~side["status"].isin(UNFINISHED)).sort_values(
+        ["ok", "outranked", "time_ms", "finished"], ascending=[False, True, True, True], kind="stable"
+    )
+    return ranked.drop_duplicates("contest").drop(columns="finished")
+
+
+def shared(table: pd.DataFrame) -> pd.Series:
+    """Whether at least two parts have each case."""
+    return (table.filter(regex="^status_") != ABSENT).sum(axis=1) > 1
+
+
 def sentences(parts: Sequence[Part], table: pd.DataFrame) -> list[str]:
-    if table.empty:
-        return ["No case was measured in more than one of these, so each stands alone below."]
+    """For each part against the first: changes of status, then speed, then the cases that only one has."""
+    if not shared(table).any():
+        return ["No case was measured in more than one of these, so each stands alone."]
     found = []
+    first, old = words.name(parts[0].name), table["status_0"]
     for index, part in list(enumerate(parts))[1:]:
-        speedups = table[f"speedup_{index}"].dropna()
-        if not speedups.empty:
-            mean = words.relative(ranking.geometric_mean(speedups))
-            both = pd.concat(
-                side.cases[side.cases["case_id"].isin(speedups.index)] for side in (parts[0], part)
-            )
+        other, new = words.name(part.name), table[f"status_{index}"]
+        changed = table[(old != new) & (old != ABSENT) & (new != ABSENT)]
+        changed = changed.iloc[(changed["status_0"] != Status.OK).argsort(kind="stable")]
+        for (was, now), rows in changed.groupby(["status_0", f"status_{index}"], sort=False):
+            found.append(f"{words.cases_of(rows['variant'])} went from {was} in {first} to {now} in {other}.")
+        both = table[table[f"speedup_{index}"].notna()]
+        if not both.empty:
+            speedups = both[f"speedup_{index}"]
+            doubt = doubt_about(pd.DataFrame({"flags": [*both["flags_0"], *both[f"flags_{index}"]]}))
             found.append(
-                f"{words.name(part.name)} is {mean} than {words.name(parts[0].name)}, by the geometric mean "
-                f"of {words.count(len(speedups), 'case')} ok in both ({words.span(speedups)})"
-                f"{doubt_about(both)}."
+                f"{other} is {words.relative(ranking.geometric_mean(speedups))} than {first}, by the "
+                f"geometric mean of {words.count(len(both), 'case')} ok in both "
+                f"({words.span(speedups)}){doubt}."
             )
+        for has, lacks, own, missing in ((first, other, old, new), (other, first, new, old)):
+            if not (rows := table[(own != ABSENT) & (missing == ABSENT)]).empty:
+                found.append(f"{has} has {words.cases_of(rows['variant'])} that {lacks} lacks.")
     return found
+
+
+def by_date(parts: Sequence[Part]) -> dict[str, list[tuple[datetime, Part]]]:
+    """For each name that several of the runs share, their parts from the oldest."""
+    named: dict[str, list[tuple[datetime, Part]]] = {}
+    for part in parts:
+        try:
+            # Python 3.10 does not read a Z as the time zone.
+            created = datetime.fromisoformat(part.manifest.created.replace("Z", "+00:00"))
+        except ValueError:
+            continue
+        named.setdefault(words.clean(part.manifest.name), []).append((created, part))
+    return {
+        name: sorted(dated, key=lambda pair: pair[0].timestamp())
+        for name, dated in named.items()
+        if name and len({part.results.folder for _, part in dated}) > 1
+    }

@@ -3,7 +3,7 @@
 A part is the cases of one run on one model of GPU (or of CPU, where jobs had no GPU). Nothing is
 ever pooled over parts.
 
-Beside the result columns, `Part.cases` has:
+Beside the result columns, a part's cases have:
 
     point      the point's row in `Part.points`
     where      the point, in words
@@ -13,7 +13,12 @@ Beside the result columns, `Part.cases` has:
     swept      the params that the variant sweeps, as a dict
     setting    the same, in words
     label      series and setting: what a case is called at its point
-    ok, timed, library, on_gpu
+    age        how many of its variant's revisions in this run are later than its own
+    searched   its variant searches for its params
+    screened   the search timed it only briefly
+    outranked  screened, while another setting there was timed in full; so it cannot be the best
+    rejected   a setting that the search tried and found not to work, which is no fault of the run
+    ok, timed, library, tensor_cores, on_gpu
     peak_flops, peak_bytes   the ceilings that the case's job measured on its device, per second
     peak_dtype               the dtype of peak_flops
     peak_holds               false where the cases show that peak_flops is no ceiling
@@ -23,29 +28,32 @@ The axes are kept apart in `Part.points`, so that users may call an axis anythin
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from slurmbench._analysis import words
+from slurmbench._analysis import points as grid
+from slurmbench._analysis import ranking, words
 from slurmbench._analysis.load import Results
-from slurmbench._model.columns import RESULT_COLUMNS
+from slurmbench._analysis.points import Assignment
+from slurmbench._model.columns import LATER, RESULT_COLUMNS
+from slurmbench._model.manifest import Manifest, ManifestRevision, ManifestVariant
+from slurmbench._model.status import TIMED, UNFINISHED, Flag, Status
 
-TIMED = ("ok", "unchecked")
 PHASES = {
     "alloc_ms": "allocation",
     "to_device_ms": "to device",
     "kernel_ms": "kernel",
     "to_host_ms": "to host",
 }
-_TIMES = ["time_ms", "time_low_ms", "time_high_ms", "wall_ms", "speedup", "tflops", "total_ms", *PHASES]
-_TEXTS = [column for column, kind in RESULT_COLUMNS.items() if kind == "string"]
+_TIMES = [
+    *("time_ms", "time_low_ms", "time_high_ms", "wall_ms", "speedup", "tflops", "total_ms", *PHASES),
+    *("sustained_ms", "energy_j", "power_w"),
+]
 BEATEN = 1.25  # times a ceiling; a good kernel can pass the library product that set it, but not by this
-_AXIS_TYPES = {"int": int, "float": float, "bool": bool}
 
 
 @dataclass(frozen=True)
@@ -54,15 +62,52 @@ class Part:
     """Tells it from the other parts of a report."""
     devices: str
     results: Results
-    cases: pd.DataFrame
+    every: pd.DataFrame
+    """The cases of every revision."""
     points: pd.DataFrame
     """A row per point, in ascending order, and a column of Python values per axis that varies."""
-    fixed: dict[str, Any]
+    fixed: Assignment
     """The axes that do not vary."""
 
     @property
+    def manifest(self) -> Manifest:
+        return self.results.manifest
+
+    @property
     def baseline(self) -> str | None:
-        return words.clean(self.results.manifest.get("baseline")) or None
+        return words.clean(self.manifest.baseline) or None
+
+    @cached_property
+    def cases(self) -> pd.DataFrame:
+        """Each variant at its last revision: what rankings and findings rest on."""
+        return self.every[self.every["age"] == 0]
+
+    @cached_property
+    def best(self) -> pd.DataFrame:
+        return ranking.fastest_settings(self.cases)
+
+    @cached_property
+    def standings(self) -> pd.DataFrame:
+        return ranking.standings(self.cases)
+
+    @cached_property
+    def problems(self) -> list[str]:
+        return ranking.problems(self.every)
+
+    @cached_property
+    def wheres(self) -> list[str]:
+        """Each point, in words."""
+        return grid.in_words(self.points)
+
+    def declared(self, variant: str) -> ManifestVariant:
+        entries = (entry for name, entry in self.manifest.variants.items() if words.clean(name) == variant)
+        return next(entries, ManifestVariant())
+
+    def revisions(self, variant: str) -> list[ManifestRevision]:
+        """Those that this part has cases of, oldest first."""
+        listed = (each for name, each in self.manifest.revisions.items() if words.clean(name) == variant)
+        present = set(self.every.loc[self.every["variant"] == variant, "revision"])
+        return [revision for revision in next(listed, []) if words.clean(revision.name) in present]
 
 
 def split(runs: Sequence[Results]) -> list[Part]:
@@ -80,173 +125,125 @@ def split(runs: Sequence[Results]) -> list[Part]:
 
 
 def make_part(results: Results, name: str = "", chosen: pd.Series | None = None) -> Part:
+    manifest = results.manifest
     stored = results.cases if chosen is None else results.cases[chosen]
-    cases = stored[list(RESULT_COLUMNS)].reset_index(drop=True)
-    for column in _TEXTS:
-        cases[column] = pd.Series([words.clean(text) for text in cases[column].tolist()], dtype=object)
-    for column in ("flags", "samples_ms"):
-        lists = [list(items) if np.ndim(items) else [] for items in cases[column]]
-        cases[column] = pd.Series(lists, dtype=object)
+    cases = _result_columns(stored, manifest)
     cases["timed"] = cases["status"].isin(TIMED) & (cases["time_ms"] > 0)
-    cases["ok"] = cases["timed"] & (cases["status"] == "ok")
-    cases.loc[~cases["timed"], _TIMES] = np.nan
+    cases["ok"] = cases["timed"] & (cases["status"] == Status.OK)
+    cases[_TIMES] = cases[_TIMES].where(cases["timed"], axis=0)
 
-    values = axis_values(stored, results.manifest)
-    points, fixed, cases["point"] = _points(values)
-    unset = ", ".join(f"{words.clean(axis)} unset" for axis in points.columns)
-    wheres = [words.assignments(point) or unset for point in _records(points)]
-    cases["where"] = [wheres[point] for point in cases["point"]]
-    overrides = [json.loads(text or "{}") for text in cases["override"]]
-    _name_cases(cases, values, overrides, fixed)
-    _add_hardware(cases, [point | change for point, change in zip(values, overrides, strict=True)], results)
+    values = grid.axis_values(stored, manifest)
+    points, fixed, cases["point"] = grid.distinct_points(values)
+    wheres = grid.in_words(points)
+    named = grid.case_names(cases, values, fixed) | {"where": [wheres[point] for point in cases["point"]]}
+    cases = cases.join(pd.DataFrame({key: pd.Series(cells, dtype=object) for key, cells in named.items()}))
+    _add_hardware(cases, values, manifest)
 
-    declared = {words.clean(key): value for key, value in results.manifest.get("variants", {}).items()}
+    declared = {words.clean(variant): entry for variant, entry in manifest.variants.items()}
     for key in ("library", "tensor_cores"):
-        cases[key] = cases["variant"].isin([variant for variant in declared if declared[variant].get(key)])
+        cases[key] = cases["variant"].isin(
+            [variant for variant in declared if getattr(declared[variant], key)]
+        )
+    _add_search(cases, [variant for variant in declared if declared[variant].tune])
+    ages = _ages(results)
+    cases["age"] = [ages.get(key, 0) for key in zip(cases["variant"], cases["revision"], strict=True)]
+
     order = {variant: index for index, variant in enumerate(dict.fromkeys([*declared, *cases["variant"]]))}
-    cases = cases.iloc[np.lexsort((cases["point"], cases["variant"].map(order)))].reset_index(drop=True)
-    cases = cases.copy()  # joins the columns into a few blocks, which makes every selection of rows quicker
+    cases = cases.iloc[np.lexsort((-cases["age"], cases["point"], cases["variant"].map(order)))]
+    # The copy joins the columns into a few blocks, which makes every selection of rows quicker.
+    cases = cases.reset_index(drop=True).copy()
     used = cases[cases["timed"]].sort_values("on_gpu", ascending=False, kind="stable")
     devices = " and ".join(filter(None, dict.fromkeys(used["device"])))
     return Part(name, devices, results, cases, points, fixed)
 
 
-def axis_values(stored: pd.DataFrame, manifest: dict[str, Any]) -> list[dict[str, Any]]:
-    """Each case's point. pandas reads a whole-number column with nulls as floats, which this undoes."""
-    points: list[dict[str, Any]] = [{} for _ in range(len(stored))]
-    for axis, declared in manifest["workload"]["axes"].items():
-        kind = _AXIS_TYPES.get(declared.get("type"), str)
-        for point, value, null in zip(points, stored[axis].tolist(), stored[axis].isna(), strict=True):
-            point[axis] = None if null else kind(value)
-    return points
-
-
-def flagged(cases: pd.DataFrame, *flags: str) -> pd.Series:
+def flagged(cases: pd.DataFrame, *flags: Flag) -> pd.Series:
     """Whether each case has any of these flags."""
-    return pd.Series([any(flag in own for flag in flags) for own in cases["flags"]], cases.index, bool)
+    wanted = frozenset(flags)
+    return pd.Series([not wanted.isdisjoint(own) for own in cases["flags"].tolist()], cases.index, bool)
 
 
 def doubt_about(cases: pd.DataFrame) -> str:
     """What to add, before its full stop, to a sentence that rests on these times."""
-    busy = flagged(cases, "busy_cpu", "shared_gpu").any()
+    busy = flagged(cases, Flag.BUSY_CPU, Flag.SHARED_GPU).any()
     return ". Some of these times are from a busy device" if busy else ""
 
 
-def is_number(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool)
+def _result_columns(stored: pd.DataFrame, manifest: Manifest) -> pd.DataFrame:
+    """With empty text and empty lists for nulls, and nothing in a column whose name an axis took."""
+    columns = {}
+    for name, kind in RESULT_COLUMNS.items():
+        cells = [None] * len(stored) if name in LATER and name in manifest.workload.axes else stored[name]
+        if kind == "float64":
+            columns[name] = pd.Series(np.asarray(cells, float))
+        elif kind == "string":
+            columns[name] = pd.Series([words.clean(text) for text in np.asarray(cells, object)], dtype=object)
+        else:
+            lists = [list(items) if isinstance(items, list | np.ndarray) else [] for items in cells]
+            columns[name] = pd.Series(lists, dtype=object)
+    return pd.DataFrame(columns)
 
 
-def ordered(values: Iterable[Any]) -> list[Any]:
-    """The distinct values: numbers ascending, then the others as they first appear."""
-    distinct = list(dict.fromkeys(values))
-    return sorted(filter(is_number, distinct)) + [value for value in distinct if not is_number(value)]
+def _add_search(cases: pd.DataFrame, searching: list[str]) -> None:
+    cases["searched"] = cases["variant"].isin(searching) | cases["trial"].notna()
+    cases["screened"] = flagged(cases, Flag.SCREENED)
+    contest = [cases["series"], cases["point"], cases["revision"]]
+    timed_in_full = (cases["ok"] & ~cases["screened"]).groupby(contest).transform("any")
+    cases["outranked"] = cases["screened"] & timed_in_full
+    blameless = cases["status"].isin([*UNFINISHED, Status.BAD_WORKLOAD])
+    cases["rejected"] = cases["trial"].notna() & ~cases["timed"] & ~blameless
 
 
-def _records(points: pd.DataFrame) -> list[dict[str, Any]]:
-    return [dict(zip(points.columns, row, strict=True)) for row in points.to_numpy()]
-
-
-def _points(values: list[dict[str, Any]]) -> tuple[pd.DataFrame, dict[str, Any], list[int]]:
-    ranks = {
-        axis: {value: rank for rank, value in enumerate(ordered(point[axis] for point in values))}
-        for axis in values[0]
+def _ages(results: Results) -> dict[tuple[str, str], int]:
+    if not results.manifest.revisions or "revision" in results.manifest.workload.axes:
+        return {}
+    present = set(zip(results.cases["variant"], results.cases["revision"], strict=True))
+    return {
+        (words.clean(variant), words.clean(revision.name)): age
+        for variant, listed in results.manifest.revisions.items()
+        for age, revision in enumerate(each for each in reversed(listed) if (variant, each.name) in present)
     }
-    varying = [axis for axis in ranks if len(ranks[axis]) > 1]
-    keys = [tuple(point[axis] for axis in varying) for point in values]
-    distinct = sorted(set(keys), key=lambda key: [ranks[a][v] for a, v in zip(varying, key, strict=True)])
-    row = {key: index for index, key in enumerate(distinct)}
-    points = pd.DataFrame([list(key) for key in distinct], columns=varying, dtype=object)
-    fixed = {axis: value for axis, value in values[0].items() if axis not in varying}
-    return points, fixed, [row[key] for key in keys]
 
 
-def _name_cases(
-    cases: pd.DataFrame, values: list[dict[str, Any]], overrides: list[dict[str, Any]], fixed: dict[str, Any]
-) -> None:
-    # An override that repeats the point's value changes nothing.
-    changes = [
-        {axis: value for axis, value in override.items() if point.get(axis) != value}
-        for point, override in zip(values, overrides, strict=True)
-    ]
-    changed = {axis for change in changes for axis in change}
-    own = {axis: fixed.get(axis) for axis in values[0] if axis in changed}
-    cases["problem"] = [_short(own | change) or "as in the grid" for change in changes]
-    cases["change"] = [_short(change) for change in changes]
-
-    swept_overrides = _swept(cases["variant"], overrides)
-    cases["series"] = [
-        f"{variant} [{words.assignments(swept)}]" if words.assignments(swept) else variant
-        for variant, swept in zip(cases["variant"], swept_overrides, strict=True)
-    ]
-    params = [json.loads(text or "{}") for text in cases["params"]]
-    cases["swept"] = pd.Series(_swept(cases["variant"], params), dtype=object)
-    cases["setting"] = [words.assignments(swept) for swept in cases["swept"]]
-    cases["label"] = [
-        f"{series} ({setting})" if setting else series
-        for series, setting in zip(cases["series"], cases["setting"], strict=True)
-    ]
-
-
-def _short(values: dict[str, Any]) -> str:
-    # A dtype's name says what it is.
-    return words.assignments(values).replace("dtype=", "")
-
-
-def _swept(variants: pd.Series, settings: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Of each case's settings, those that differ among the cases of its variant."""
-    flat = [
-        {
-            key: json.dumps(value) if isinstance(value, list | dict) else value
-            for key, value in setting.items()
-        }
-        for setting in settings
-    ]
-    seen: dict[tuple[str, str], set[Any]] = {}
-    for variant, setting in zip(variants, flat, strict=True):
-        for key, value in setting.items():
-            seen.setdefault((variant, key), set()).add(value)
-    return [
-        {key: value for key, value in setting.items() if len(seen[variant, key]) > 1}
-        for variant, setting in zip(variants, flat, strict=True)
-    ]
-
-
-def _gpu_names(manifest: dict[str, Any]) -> dict[str, str]:
-    return {str(job["job_id"]): job["gpu"]["name"] for job in manifest.get("jobs", []) if job.get("gpu")}
+def _gpu_names(manifest: Manifest) -> dict[str, str]:
+    return {job.job_id: job.gpu.name for job in manifest.jobs if job.gpu}
 
 
 def _platforms(results: Results) -> pd.Series:
     """The model of each case's GPU; a CPU case goes with the GPU that its job had."""
     cases, gpus = results.cases, _gpu_names(results.manifest)
-    device = cases["device"].astype(object).where(cases["status"].isin(TIMED))
+    device = cases["device"].astype(object).where(cases["status"].astype(object).isin(TIMED))
     platform = device
     if gpus:
         platform = device.where(device.isin(gpus.values()), cases["job_id"].astype(object).map(gpus))
         platform = platform.where(platform.notna(), device)
     # A case that never ran joins its neighbours, which are the other cases at its point.
-    points = [str(point) for point in axis_values(cases, results.manifest)]
+    points = [tuple(point.values()) for point in grid.axis_values(cases, results.manifest)]
     known = {point: model for point, model in zip(points, platform, strict=True) if isinstance(model, str)}
     first = next(iter(known.values()), "")
     models = [m if isinstance(m, str) else known.get(p, first) for p, m in zip(points, platform, strict=True)]
     return pd.Series([words.clean(model) for model in models], index=cases.index, dtype=object)
 
 
-def _add_hardware(cases: pd.DataFrame, problems: list[dict[str, Any]], results: Results) -> None:
-    gpus = [words.clean(name) for name in _gpu_names(results.manifest).values()]
-    cases["on_gpu"] = cases["device"].isin(gpus)
-    of_job, of_model = {}, {}
-    for job in results.manifest.get("jobs", []):
-        for record in job.get("ceilings") or []:
-            of_job[str(job["job_id"]), record["device"]] = of_model[record["device"]] = record
+def _add_hardware(cases: pd.DataFrame, values: list[Assignment], manifest: Manifest) -> None:
+    cases["on_gpu"] = cases["device"].isin([words.clean(name) for name in _gpu_names(manifest).values()])
+    of_job = {(job.job_id, record.device): record for job in manifest.jobs for record in job.ceilings}
+    of_model = {device: record for (_, device), record in of_job.items()}
     rows = []
-    for job_id, device, problem in zip(cases["job_id"], cases["device"], problems, strict=True):
-        record = of_job.get((job_id, device)) or of_model.get(device, {})
-        dtype = problem.get("dtype") or "float32"
-        rows.append((record.get("flops_per_s", {}).get(dtype), record.get("bytes_per_s"), str(dtype)))
-    flops, bandwidth, cases["peak_dtype"] = zip(*rows, strict=True)
+    overrides = grid.decoded(cases["override"])
+    for job_id, device, point, override in zip(
+        cases["job_id"], cases["device"], values, overrides, strict=True
+    ):
+        record = of_job.get((job_id, device)) or of_model.get(device)
+        dtype = str(override.get("dtype", point.get("dtype")) or "float32")
+        rows.append(
+            (record.flops_per_s.get(dtype), record.bytes_per_s, dtype) if record else (None, None, dtype)
+        )
+    flops, bandwidth, dtypes = zip(*rows, strict=True)
+    cases["peak_dtype"] = pd.Series(dtypes, dtype=object)
     cases["peak_flops"], cases["peak_bytes"] = np.array(flops, float), np.array(bandwidth, float)
     # On a GPU, a case that beats its ceiling has faster arithmetic, such as TF32. On a CPU, the
     # ceiling itself is low: it was measured on busy cores, or by a BLAS that does not suit them.
     beaten = cases["tflops"] * 1e12 > BEATEN * cases["peak_flops"]
-    doubted = (beaten | flagged(cases, "busy_cpu")).groupby(cases["device"]).transform("any")
+    doubted = (beaten | flagged(cases, Flag.BUSY_CPU)).groupby(cases["device"]).transform("any")
     cases["peak_holds"] = ~beaten & (cases["on_gpu"] | ~doubted)

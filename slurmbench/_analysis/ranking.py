@@ -13,68 +13,91 @@ LEAST_MARGIN = 0.005
 MARGIN_WITHOUT_INTERVAL = 0.05
 # How far a GPU time moves from run to run whatever its size, as seen on two H200s.
 DEVICE_JITTER_MS = 0.00015
+# Times that are further apart than this never tie, however wide their intervals: their order is unsure.
+WIDEST_TIE = (1 + MARGIN_WITHOUT_INTERVAL) / (1 - MARGIN_WITHOUT_INTERVAL)
 
 
 def with_ranges(cases: pd.DataFrame, column: str = "time_ms") -> pd.DataFrame:
-    """The cases that have `column`, as `value`, with the range `low` to `high` in which it ties."""
+    """The cases that have `column`, as `value`.
+
+    The true value may lie from `low` to `high`. Two cases tie if their narrower ranges, from
+    `tie_low` to `tie_high`, overlap.
+    """
     cases = cases[cases[column] > 0]
-    value = cases[column]
-    low, high = value * (1 - MARGIN_WITHOUT_INTERVAL), value * (1 + MARGIN_WITHOUT_INTERVAL)
+    value, time, below, above = (
+        cases[name].to_numpy(float) for name in (column, "time_ms", "time_low_ms", "time_high_ms")
+    )
+    bare = np.isnan(below)
+    margin = np.where(bare | (column != "time_ms"), MARGIN_WITHOUT_INTERVAL, LEAST_MARGIN)
+    if column == "time_ms" and bare.any():
+        below, above, samples = below.copy(), above.copy(), cases["samples_ms"].to_numpy()[bare]
+        below[bare] = [min(taken, default=np.nan) for taken in samples]
+        above[bare] = [max(taken, default=np.nan) for taken in samples]
+    jitter = DEVICE_JITTER_MS * cases["on_gpu"].to_numpy(bool)
+    least, most = np.maximum(margin * value, jitter), np.maximum(MARGIN_WITHOUT_INTERVAL * value, jitter)
     # The kernel's own scatter is also in a total, which has no interval to itself.
-    below = value - cases["time_ms"] + cases["time_low_ms"]
-    above = value - cases["time_ms"] + cases["time_high_ms"]
-    if column == "time_ms":
-        bare = cases["time_low_ms"].isna()
-        samples = cases.loc[bare, "samples_ms"]
-        least = pd.Series([min(taken, default=np.nan) for taken in samples], samples.index, float)
-        most = pd.Series([max(taken, default=np.nan) for taken in samples], samples.index, float)
-        below, above = below.fillna(least), above.fillna(most)
-        low, high = low.where(bare, value * (1 - LEAST_MARGIN)), high.where(bare, value * (1 + LEAST_MARGIN))
-    jitter = DEVICE_JITTER_MS * cases["on_gpu"]
-    low, high = np.fmin(low, value - jitter), np.fmax(high, value + jitter)
-    return cases.assign(value=value, low=np.fmin(low, below), high=np.fmax(high, above))
+    down, up = np.fmax(least, time - below), np.fmax(least, above - time)
+    ranges = {"value": value, "low": value - down, "high": value + up}
+    ranges |= {"tie_low": value - np.minimum(down, most), "tie_high": value + np.minimum(up, most)}
+    return pd.concat(
+        [cases.drop(columns=list(ranges), errors="ignore"), pd.DataFrame(ranges, cases.index)], axis=1
+    )
 
 
 def fastest_settings(cases: pd.DataFrame, column: str = "time_ms") -> pd.DataFrame:
     """For each series at each point, its fastest timed case; one that is `ok` if there is one."""
-    timed = with_ranges(cases, column).sort_values(["ok", "value"], ascending=[False, True], kind="stable")
-    return timed.drop_duplicates(["point", "series"]).sort_index()
+    keys = cases.loc[(cases[column] > 0) & ~cases["outranked"], ["point", "series", "ok", column]]
+    keys = keys.sort_values(["ok", column], ascending=[False, True], kind="stable")
+    return with_ranges(cases.loc[keys.drop_duplicates(["point", "series"]).index.sort_values()], column)
 
 
 def standings(cases: pd.DataFrame, column: str = "time_ms") -> pd.DataFrame:
     """A row per series and point, for `ok` cases only.
 
-    `outcome` is win, tie, behind or alone. `lead` is the time of the best other series over
-    this one's. `peer` is the fastest library variant on the same problem and device.
+    `outcome` is win, tie, behind or alone; `unsure` marks the cases of a contest in which noise
+    may be all that keeps one behind. `lead` is the time of the best other series over this one's.
+    `peer` is the fastest library variant on the same problem and device.
     """
     best = fastest_settings(cases[cases["ok"]], column).sort_values("value", kind="stable")
-    contest = best.groupby(CONTEST)
-    place = contest.cumcount()
-    leading = best["low"] <= contest["high"].transform("first")
-    keys = [best[key] for key in CONTEST]
-    runner_up = best["value"].where(place == 1).groupby(keys).transform("min")
-    best["lead"] = runner_up.where(place == 0, contest["value"].transform("min")) / best["value"]
-    alone, shared = contest["value"].transform("size") == 1, leading.groupby(keys).transform("sum") > 1
+    contest = best.groupby(CONTEST).ngroup()
+    values = best["value"].groupby(contest)
+    first = best[["value", "high", "tie_high"]].groupby(contest).transform("first")
+    place, leading = values.cumcount(), best["tie_low"] <= first["tie_high"]
+    runner_up = best["value"].where(place == 1).groupby(contest).transform("min")
+    best["lead"] = runner_up.where(place == 0, first["value"]) / best["value"]
+    alone, shared = values.transform("size") == 1, leading.groupby(contest).transform("sum") > 1
     best["outcome"] = np.select([alone, leading & shared, leading], ["alone", "tie", "win"], "behind")
+    best["unsure"] = (~leading & (best["low"] <= first["high"])).groupby(contest).transform("any")
 
-    peers = best[best["library"]].drop_duplicates(ARENA)[[*ARENA, "series", "value", "low", "high"]]
+    peers = best[best["library"]].drop_duplicates(ARENA)[[*ARENA, "series", "value", "tie_low", "tie_high"]]
     peer = best[ARENA].merge(peers, on=ARENA, how="left").set_axis(best.index)
     peer = peer.where(~best["library"], axis=0)
     best["peer"] = peer["series"].astype(object)
     best["over_peer"] = peer["value"].astype(float) / best["value"]
-    best["ties_peer"] = (best["low"] <= peer["high"]) & (peer["low"] <= best["high"])
+    best["ties_peer"] = tie(best, peer)
     return best.sort_index()
+
+
+def tie(one: pd.DataFrame, other: pd.DataFrame) -> pd.Series:
+    """Row by row, for cases `with_ranges`."""
+    return (one["tie_low"] <= other["tie_high"]) & (other["tie_low"] <= one["tie_high"])
 
 
 def over_library(cases: pd.DataFrame) -> pd.Series:
     """Each `ok` case's speedup over the fastest library case on the same problem and device."""
     time = cases["time_ms"].where(cases["ok"])
-    peer = time.where(cases["library"]).groupby([cases[key] for key in ARENA]).transform("min")
+    peer = (
+        time.where(cases["library"] & ~cases["outranked"])
+        .groupby([cases[key] for key in ARENA])
+        .transform("min")
+    )
     return (peer / time).mask(cases["library"])
 
 
 def of_fastest_series(cases: pd.DataFrame, most: int) -> pd.DataFrame:
     """The cases of at most so many series: those that are, on average, nearest the best time at a point."""
+    if cases["series"].nunique() <= most:
+        return cases
     behind = np.log(cases["time_ms"] / cases.groupby("point")["time_ms"].transform("min"))
     return cases[cases["series"].isin(behind.groupby(cases["series"]).mean().nsmallest(most).index)]
 
@@ -83,20 +106,26 @@ def geometric_mean(values: pd.Series) -> float:
     return float(np.exp(np.log(values.astype(float)).mean()))
 
 
-def summary(cases: pd.DataFrame) -> pd.DataFrame:
-    """A row per problem and series, fastest first. Speedups are geometric means over the points."""
+def summary(cases: pd.DataFrame, ranked: pd.DataFrame) -> pd.DataFrame:
+    """A row per problem and series, fastest first. Speedups are geometric means over the points.
+
+    `ranked` is the cases' `standings`. The settings that a search rejected are not counted.
+    """
     keys = ["problem", "series"]
-    table = cases.groupby(keys, sort=False).agg(
-        variant=("variant", "first"),
-        library=("library", "first"),
-        cases=("ok", "size"),
-        ok=("ok", "sum"),
-        rel_error=("rel_error", "max"),
-        approx_error=("approx_error", "max"),
+    table = (
+        cases.assign(counted=~cases["rejected"])
+        .groupby(keys, sort=False)
+        .agg(
+            variant=("variant", "first"),
+            library=("library", "first"),
+            cases=("counted", "sum"),
+            ok=("ok", "sum"),
+            rel_error=("rel_error", "max"),
+            approx_error=("approx_error", "max"),
+        )
     )
-    ranked = standings(cases)
     ranked = ranked.assign(
-        wins=ranked["outcome"] == "win",
+        wins=(ranked["outcome"] == "win") & ~ranked["unsure"],
         ties=ranked["outcome"] == "tie",
         **{column: np.log(ranked[column].astype(float)) for column in ("speedup", "over_peer", "lead")},
     )
@@ -122,25 +151,17 @@ def problems(cases: pd.DataFrame) -> list[str]:
     return list(dict.fromkeys([*own, *cases["problem"]]))
 
 
-def largest_point(cases: pd.DataFrame) -> int | None:
-    """The point that stands for the run: the one with the most work, of those where most series ran."""
-    timed = cases[cases["timed"]]
-    if timed.empty:
-        return None
-    by_point = timed.groupby("point").agg(
-        series=("series", "nunique"), work=("flop_count", "max"), time=("time_ms", "median")
-    )
-    return int(by_point.fillna(0).sort_values(["series", "work", "time"], kind="stable").index[-1])
+def points_by_size(cases: pd.DataFrame) -> list[int]:
+    """The points that have a time, from the one with the most work down."""
+    timed = cases.loc[cases["timed"], ["point", "flop_count", "time_ms"]]
+    # The least time, which does not change when a slow variant fails.
+    by_point = timed.groupby("point").agg({"flop_count": "max", "time_ms": "min"}).fillna(0)
+    return [
+        int(point) for point in by_point.sort_values(["flop_count", "time_ms"], kind="stable").index[::-1]
+    ]
 
 
-def tuning(cases: pd.DataFrame) -> pd.DataFrame:
-    """The `ok` cases of series that sweep params.
-
-    `slowdown` is the time over that of the best setting at the point, and `leading` says
-    whether it ties with that setting.
-    """
-    tuned = with_ranges(cases[cases["ok"] & (cases["setting"] != "")]).sort_values("value", kind="stable")
-    group = tuned.groupby(["point", "series"])
-    tuned["slowdown"] = tuned["value"] / group["value"].transform("first")
-    tuned["leading"] = tuned["low"] <= group["high"].transform("first")
-    return tuned[group["value"].transform("size") > 1].sort_index()
+def common_point(cases: pd.DataFrame) -> int | None:
+    """Where to set variants side by side: the largest of the points at which most series have a time."""
+    series = cases.loc[cases["timed"], ["point", "series"]].groupby("point")["series"].nunique().to_dict()
+    return max(points_by_size(cases), key=series.__getitem__, default=None)

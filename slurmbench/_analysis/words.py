@@ -11,20 +11,40 @@ TIMES = "\N{MULTIPLICATION SIGN}"
 # These bracket a name in a sentence, for the page and the terminal to set in bold. `clean`
 # removes them from whatever users wrote.
 NAME_START, NAME_END = "\x02", "\x03"
+# The rest of a long list is FOLD_START, "3 more", FOLD_MIDDLE, the items, FOLD_END. The page can open it.
+FOLD_START, FOLD_MIDDLE, FOLD_END = "\x04", "\x05", "\x06"
+_FOLD = re.compile("\x04([^\x04-\x06]*)\x05[^\x04-\x06]*\x06")
+_NAME = re.compile("\x02([^\x03]*)\x03")
 _CONTROL = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def clean(text: object) -> str:
     """Text without colour codes and control characters; empty for a null."""
-    return _CONTROL.sub("", text) if isinstance(text, str) else ""
+    if not isinstance(text, str):
+        return ""
+    return text if text.isprintable() else _CONTROL.sub("", text)
 
 
 def name(text: str) -> str:
     return f"{NAME_START}{text}{NAME_END}"
 
 
+def named_in(sentence: str) -> list[str]:
+    return _NAME.findall(sentence)
+
+
+def fold(summary: str, rest: str) -> str:
+    return f"{FOLD_START}{summary}{FOLD_MIDDLE}{rest}{FOLD_END}"
+
+
+def closed(sentence: str) -> str:
+    """With only the summary of each fold. A fold can hold others, so the innermost go first."""
+    shorter, found = _FOLD.subn(r"\1", sentence)
+    return closed(shorter) if found else sentence
+
+
 def plain(sentence: str) -> str:
-    return sentence.replace(NAME_START, "").replace(NAME_END, "")
+    return closed(sentence).replace(NAME_START, "").replace(NAME_END, "")
 
 
 def number(value: float, digits: int = 3) -> str:
@@ -85,16 +105,22 @@ def every_point(how_many: int) -> str:
     return "both points" if how_many == 2 else f"all {how_many:,} points"
 
 
-def listing(items: Iterable[str], most: int = 6) -> str:
-    """'a, b and c', or the first few and how many more."""
+def listing(items: Iterable[str], most: int | None = None) -> str:
+    """'a, b and c'. Past `most` items the rest are folded, which only a finding may hold."""
     shown = list(items)
-    if len(shown) > most:
-        shown = [*shown[: most - 1], f"{len(shown) - most + 1:,} more"]
+    if most and len(shown) > most:
+        rest = shown[most - 1 :]
+        shown = [*shown[: most - 1], fold(f"{len(rest):,} more", listing(rest))]
     return shown[0] if len(shown) == 1 else f"{', '.join(shown[:-1])} and {shown[-1]}"
 
 
 def names(items: Iterable[str], most: int = 6) -> str:
     return listing(map(name, dict.fromkeys(items)), most)
+
+
+def cases_of(variants: Collection[str]) -> str:
+    """'3 cases of a and b', from the variant of each case."""
+    return f"{count(len(variants), 'case')} of {names(variants, 4)}"
 
 
 def value_text(value: Any) -> str:
@@ -103,7 +129,7 @@ def value_text(value: Any) -> str:
     return "unset" if value is None else clean(str(value))
 
 
-def assignments(values: Mapping[str, Any]) -> str:
+def assignments(values: Mapping[str, object]) -> str:
     """'tile=16, pad=1', leaving out what is unset."""
     return ", ".join(
         f"{clean(key)}={value_text(value)}" for key, value in values.items() if value is not None

@@ -7,10 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import pandas as pd
-
 from slurmbench._analysis import matching
-from slurmbench._analysis.findings import findings
+from slurmbench._analysis.findings import Statement, findings
 from slurmbench._analysis.load import Results, load_results
 from slurmbench._analysis.parts import Part, split
 from slurmbench._model.errors import InputError, suggest
@@ -29,7 +27,7 @@ class Chapter:
     """The report of one part or, with no `part`, the parts side by side."""
 
     part: Part | None
-    findings: pd.DataFrame
+    findings: list[Statement]
     tables: list[Table]
     pictures: list[Picture]
 
@@ -52,10 +50,9 @@ def build(runs: Sequence[Path], formats: Sequence[str], folder: Path | None = No
     sections = [Chapter(part, findings(part), _tables(part), painter.of_part(part)) for part in parts]
     if len(parts) > 1:
         rows = matching.matched(parts)
-        said = [("matched", "matched", text) for text in matching.sentences(parts, rows)]
+        said = [Statement("matched", "matched", text) for text in matching.sentences(parts, rows)]
         table = [] if rows.empty else [tables.matched(parts, rows)]
-        said_table = pd.DataFrame(said, columns=["topic", "evidence", "text"])
-        sections.insert(0, Chapter(None, said_table, table, painter.of_matched(rows)))
+        sections.insert(0, Chapter(None, said, table, painter.of_matched(rows)))
 
     files: dict[str, bytes] = {}
     stems = _stems(sections)

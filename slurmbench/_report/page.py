@@ -60,7 +60,8 @@ def _view(index: int, section: Chapter, stems: Stems) -> dict[str, Any]:
     anchors = {name: f"{kind}-{stem}" for (kind, name), stem in reversed(stems.items())}
     anchors |= {"cases": f"{prefix}-cases", "provenance": f"{prefix}-provenance"}
     topics: dict[str, list[tuple[str, str]]] = {}
-    for topic, evidence, text in section.findings.itertuples(index=False):
+    for statement in section.findings:
+        topic, evidence, text = statement.topic, statement.evidence, statement.sentence
         near = (anchors[name] for _, name in stems if name.startswith(evidence))
         anchor = anchors.get(evidence) or next(near, anchors["cases"] if part else prefix)
         topics.setdefault(topic, []).append((text, anchor))
@@ -81,7 +82,7 @@ def _view(index: int, section: Chapter, stems: Stems) -> dict[str, Any]:
 def _about(part: Part) -> dict[str, Any]:
     counts = part.cases["status"].value_counts()
     kinds: dict[str, str] = {"ok": "good", "lost": "bad", **dict.fromkeys(FAILURES, "bad")}
-    untimed = failures.by_cause(part.cases, part.results.manifest)
+    untimed = failures.by_cause(part)
     return {
         "counts": [
             (f"{counts[status]:,} {status}", kinds.get(status, ""))
@@ -92,19 +93,21 @@ def _about(part: Part) -> dict[str, Any]:
         "causes": [
             (
                 len(rows),
-                words.listing(dict.fromkeys(rows["variant"]), 4),
+                words.plain(words.names(rows["variant"], 4)),
                 rows[:MOST_CASES_OF_CAUSE].to_dict("records"),
             )
-            for _, rows in untimed[untimed["cause"] < MOST_CAUSES].groupby("cause")
+            for _, rows in untimed[untimed["cause"] <= MOST_CAUSES].groupby("cause")
         ],
         "cause_count": untimed["cause"].nunique(),
         "facts": provenance.facts(part),
-        "config": words.clean(part.results.manifest.get("config_text")),
+        "config": words.clean(part.manifest.config_text),
     }
 
 
 def _sentence(text: str) -> Markup:
-    return Markup(html.escape(text).replace(words.NAME_START, "<b>").replace(words.NAME_END, "</b>"))
+    return Markup(
+        html.escape(words.closed(text)).replace(words.NAME_START, "<b>").replace(words.NAME_END, "</b>")
+    )
 
 
 def _base64(data: bytes) -> str:

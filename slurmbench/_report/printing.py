@@ -31,7 +31,7 @@ def print_report(report: Report) -> None:
         if key := ", ".join(meaning for mark, meaning in MARKS.items() if mark in marks):
             out.print(Text(f"{key}\n", "dim"))
         for topic in PRINTED_TOPICS:
-            texts = section.findings.loc[section.findings["topic"] == topic, "text"]
+            texts = [each.sentence for each in section.findings if each.topic == topic]
             for text in texts[:MOST_SENTENCES]:
                 out.print(
                     terminal.sentence(f"Warning: {text}" if topic == "warning" else text), soft_wrap=True
@@ -51,8 +51,12 @@ def _main_tables(section: Chapter) -> list[Table]:
 
 def report_json(report: Report) -> str:
     findings = [
-        {"part": section.part.name if section.part else None, "topic": topic, "text": words.plain(text)}
+        {
+            "part": section.part.name if section.part else None,
+            "topic": each.topic,
+            "text": words.plain(each.sentence),
+        }
         for section in report.sections
-        for topic, text in zip(section.findings["topic"], section.findings["text"], strict=True)
+        for each in section.findings
     ]
     return json.dumps({"report": str(report.page), "findings": findings}, indent=2)

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import shlex
-
-from slurmbench._analysis import words
+from slurmbench._analysis import failures, words
 from slurmbench._analysis.parts import Part
 
 GIB = 2**30
@@ -18,34 +16,34 @@ _TIMERS = {
 
 
 def facts(part: Part) -> list[tuple[str, list[str]]]:
-    manifest, cases = part.results.manifest, part.cases
-    jobs = [job for job in manifest.get("jobs", []) if str(job["job_id"]) in set(cases["job_id"])]
-    gpus, cpus = ([job[key] for job in jobs if job.get(key)] for key in ("gpu", "cpu"))
-    versions = [job.get("versions") or {} for job in jobs]
-    ceilings = [record for job in jobs for record in job.get("ceilings") or []]
+    manifest, cases = part.manifest, part.every
+    job_ids = set(cases["job_id"])
+    jobs = [job for job in manifest.jobs if job.job_id in job_ids]
+    gpus, cpus = [job.gpu for job in jobs if job.gpu], [job.cpu for job in jobs if job.cpu]
+    versions = [job.versions for job in jobs]
+    ceilings = [record for job in jobs for record in job.ceilings if record.bytes_per_s]
     rows: dict[str, list[object]] = {
-        "Run": [manifest.get("run"), manifest.get("created")],
-        "Command": [shlex.join(["slurmbench", "run", *manifest.get("arguments", [])])],
-        "Workload": [manifest["workload"].get("name"), words.assignments(part.fixed)],
+        "Run": [manifest.run, manifest.created],
+        "Command": [failures.run_command(part)],
+        "Workload": [manifest.workload.name, words.assignments(part.fixed)],
         "GPU": [
-            f"{gpu['name']}, sm_{gpu['arch']}, {gpu['sm_count']} SMs, {gpu['memory_bytes'] / GIB:.0f} GiB"
-            for gpu in gpus
+            f"{gpu.name}, sm_{gpu.arch}, {gpu.sm_count} SMs, {gpu.memory_bytes / GIB:.0f} GiB" for gpu in gpus
         ],
-        "CPU": [f"{cpu['name']}, {words.count(cpu['cores'], 'core')}" for cpu in cpus],
+        "CPU": [f"{cpu.name}, {words.count(cpu.cores, 'core')}" for cpu in cpus],
         "Measured ceilings": [
-            f"{record['device']}: {words.number(record['bytes_per_s'] / 1e9)} GB/s"
+            f"{record.device}: {words.number((record.bytes_per_s or 0) / 1e9)} GB/s"
             + "".join(
                 f", {words.number(rate / 1e12)} TFLOP/s in {dtype}"
-                for dtype, rate in record["flops_per_s"].items()
+                for dtype, rate in record.flops_per_s.items()
             )
             for record in ceilings
         ],
         "Versions": [
             ", ".join(f"{tool} {found}" for tool, found in each.items() if found) for each in versions
         ],
-        "Commit": [manifest.get("git_commit")],
-        "Site": [manifest.get("site")],
-        "Jobs": [words.listing((f"{job['job_id']} on {job['host']}" for job in jobs), 12) if jobs else ""],
+        "Commit": [manifest.git_commit],
+        "Site": [manifest.site],
+        "Jobs": [", ".join(f"{job.job_id} on {job.host}" for job in jobs)],
         "Method": [*_method(part)],
     }
     shown = {
@@ -55,14 +53,14 @@ def facts(part: Part) -> list[tuple[str, list[str]]]:
 
 
 def _method(part: Part) -> list[str]:
-    measure, cases = part.results.manifest.get("measure", {}), part.cases
+    measure, cases = part.manifest.measure, part.cases
     timers = dict.fromkeys(cases.loc[cases["timed"], "timer"])
     lines = [f"Timer {timer}: {_TIMERS[timer]}." for timer in timers if timer in _TIMERS]
-    if measure and timers:
+    if measure.precision and measure.max_time and timers:
         lines.append(
             "A time is the median sample, with a 95% interval from order statistics. Sampling aimed at "
-            f"{measure['precision']:.1%} of the median and took at most {measure['max_time']:g} s a case."
-            + (f" The GPU's L2 cache was {measure['cache']}." if cases["on_gpu"].any() else "")
+            f"{measure.precision:.1%} of the median and took at most {measure.max_time:g} s a case."
+            + (f" The GPU's L2 cache was {measure.cache}." if cases["on_gpu"].any() else "")
         )
     lines.append(
         "Errors are L2 norms relative to a float64 reference: rel_error for the variant's own problem, "

@@ -9,9 +9,10 @@ from typing import Any
 import pandas as pd
 
 from slurmbench._analysis import bounds, failures, ranking, words
-from slurmbench._analysis.parts import PHASES, Part, is_number, ordered
+from slurmbench._analysis.parts import PHASES, Part
+from slurmbench._analysis.points import is_number, ordered
 from slurmbench._model.columns import APPROXIMATE, METRICS
-from slurmbench._model.status import FAILURES
+from slurmbench._model.status import FAILURES, TIMED, Flag, Status
 from slurmbench._report.table import Column, Table, filled
 
 TIME_DIGITS, DIGITS = 4, 3
@@ -41,9 +42,9 @@ def _errors(rows: pd.DataFrame) -> list[Column]:
 def summary(part: Part) -> Table:
     if len(part.points) == 1:
         return _ranking(part)
-    rows = ranking.summary(part.cases)
+    rows = ranking.summary(part.cases, part.standings)
     best = bounds.with_bounds(ranking.fastest_settings(part.cases))
-    largest = best[best["point"] == ranking.largest_point(part.cases)]
+    largest = best[best["point"] == ranking.common_point(part.cases)]
     bound = dict(zip(zip(largest["problem"], largest["series"], strict=True), largest["bound"], strict=True))
     keys = _problem(part, rows)
     columns = [
@@ -67,7 +68,7 @@ def summary(part: Part) -> Table:
 
 
 def _crossed(part: Part) -> str:
-    if not any("cross_problem" in flags for flags in part.cases["flags"]):
+    if not any(Flag.CROSS_PROBLEM in flags for flags in part.cases["flags"]):
         return ""
     own = words.listing(dict.fromkeys(part.cases.loc[part.cases["variant"] == part.baseline, "problem"]))
     return f" The baseline solves ({own}), so other speedups over it are across problems."
@@ -106,11 +107,13 @@ def _time_cells(rows: pd.DataFrame, column: str) -> tuple[list[Any], dict[int, s
     for index, (status, value, outcome) in enumerate(
         zip(rows["status"], rows[column], rows["outcome"], strict=True)
     ):
-        cells.append(value if status in ("ok", "unchecked") or not isinstance(status, str) else status)
+        cells.append(value if status in TIMED or not isinstance(status, str) else status)
         if outcome in ("win", "tie"):
             marks[index] = outcome
-        elif isinstance(status, str) and status != "ok":
-            marks[index] = status if status in ("unchecked", "skipped", "pending") else "failed"
+        elif isinstance(status, str) and status != Status.OK:
+            marks[index] = (
+                status if status in (Status.UNCHECKED, Status.SKIPPED, Status.PENDING) else "failed"
+            )
     return cells, marks
 
 
@@ -134,7 +137,7 @@ def _across(part: Part, name: str, title: str, caption: str, column: str) -> Tab
     cases, by = part.cases, "total_ms" if column == "total_ms" else "time_ms"
     # Where no setting has a time, a failure is more worth showing than a skip.
     untimed = cases[~cases["timed"]].sort_values(
-        "status", key=lambda status: status == "skipped", kind="stable"
+        "status", key=lambda status: status == Status.SKIPPED, kind="stable"
     )
     chosen = cases.loc[[*ranking.fastest_settings(cases, by).index, *untimed.index]]
     chosen = chosen.drop_duplicates(["point", "series"]).join(ranking.standings(cases, by)["outcome"])
@@ -192,8 +195,8 @@ def _metric(rows: pd.DataFrame, metric: str, unit: str) -> Column:
 
 
 def _about(part: Part, variant: str, rows: pd.DataFrame) -> str:
-    declared = part.results.manifest.get("variants", {}).get(variant, {})
-    facts = [words.clean(declared.get(key)) for key in ("kernel", "summary")]
+    declared = part.declared(variant)
+    facts = [words.clean(declared.kernel), words.clean(declared.summary)]
     fixed = json.loads(rows["params"].iloc[0] or "{}")
     if given := words.assignments({key: fixed[key] for key in fixed if key not in rows["swept"].iloc[0]}):
         facts.append(f"With {given}")
@@ -210,7 +213,7 @@ def _about(part: Part, variant: str, rows: pd.DataFrame) -> str:
 def launches(part: Part) -> Iterator[Table]:
     """What metrics.parquet adds to the case tables, for the largest point."""
     best = ranking.fastest_settings(part.cases)
-    largest = best[best["point"] == ranking.largest_point(part.cases)]
+    largest = best[best["point"] == ranking.common_point(part.cases)]
     rows = largest[["case_id", "label", "where"]].merge(part.results.metrics.astype({"case_id": object}))
     if rows.empty:
         return
@@ -225,7 +228,7 @@ def launches(part: Part) -> Iterator[Table]:
             _numbers(wide, "share (%)", "time_share", unit=0.01),
         ]
         yield Table("launches", "Launches", f"The kernels that one call launches{where}.", columns)
-    native = rows[rows["metric"].isin(part.results.manifest.get("profile", {}).get("metrics") or [])]
+    native = rows[rows["metric"].isin(part.manifest.profile.metrics)]
     native = native[~native["metric"].isin(METRICS)]
     if not native.empty:
         metric, unit = (
@@ -242,7 +245,7 @@ def _launch_keys(rows: pd.DataFrame) -> list[Column]:
 
 
 def untimed(part: Part) -> Iterator[Table]:
-    rows = failures.by_cause(part.cases, part.results.manifest)
+    rows = failures.by_cause(part)
     if not rows.empty:
         columns = [Column("variant", rows["label"].tolist()), *_axes(part, rows["point"])]
         columns += [Column(name, rows[name].tolist()) for name in ("status", "detail", "command")]

@@ -30,7 +30,7 @@ def console() -> Console:
 
 
 def sentence(text: str) -> Text:
-    pieces = re.split(f"[{words.NAME_START}{words.NAME_END}]", text)
+    pieces = re.split(f"[{words.NAME_START}{words.NAME_END}]", words.closed(text))
     return Text.assemble(*((piece, "bold" if index % 2 else "") for index, piece in enumerate(pieces)))
 
 

@@ -12,6 +12,7 @@ import pandas as pd
 from slurmbench._analysis.load import Results
 from slurmbench._analysis.parts import make_part
 from slurmbench._model.columns import COUNTERS, METRIC_COLUMNS, RESULT_COLUMNS
+from slurmbench._model.manifest import Manifest
 from slurmbench._model.stats import median_interval
 from slurmbench._model.status import STATUSES
 
@@ -105,7 +106,10 @@ def results(rows, *, baseline=None, variants=None, jobs=None, folder="run", metr
         "jobs": [job()] if jobs is None else jobs,
     }
     return Results(
-        Path(folder), cases, pd.DataFrame(list(metrics), columns=list(METRIC_COLUMNS)), stored | manifest
+        Path(folder),
+        cases,
+        pd.DataFrame(list(metrics), columns=list(METRIC_COLUMNS)),
+        Manifest.model_validate(stored | manifest),
     )
 
 
@@ -118,7 +122,7 @@ def save(folder, rows, **options):
     made.folder.mkdir(parents=True, exist_ok=True)
     made.cases.to_parquet(made.folder / "results.parquet")
     made.metrics.to_parquet(made.folder / "metrics.parquet")
-    (made.folder / "manifest.json").write_text(json.dumps(made.manifest))
+    (made.folder / "manifest.json").write_text(made.manifest.model_dump_json())
     return made.folder
 
 

@@ -9,7 +9,9 @@ from markdown_it import MarkdownIt
 from synthetic import case, results, save
 
 import slurmbench
+from slurmbench._analysis import matching
 from slurmbench._analysis.compare import compare_runs
+from slurmbench._analysis.parts import split
 from slurmbench._report.verdicts import Verdicts
 
 
@@ -69,11 +71,26 @@ def test_a_case_that_stopped_being_ok_is_a_regression(old, new, verdict):
     assert (row.verdict, row.regression) == (verdict, verdict == "broken")
 
 
-def test_cases_match_by_id_in_any_order():
+def test_cases_match_in_any_order():
     old, new = [case("a", 1), case("b", 2), case("gone")], [case("come"), case("b", 2), case("a", 2)]
     assert verdicts(old, new) == {"a": "slower", "b": "same", "come": "added", "gone": "removed"}
     with pytest.raises(slurmbench.InputError, match="no case in common"):
         compared([case("a")], [case("b")])
+
+
+def test_cases_match_by_content_whatever_their_ids():
+    old = [case("v", 1, params={"a": 1, "b": 2}, case_id="x"), case("v", 5, params={"a": 2, "b": 2})]
+    new = [case("v", 2, params={"b": 2, "a": 1}, case_id="y"), case("w", 5, case_id="x")]
+    table = compared(old, new)
+    assert table[["case_id", "verdict"]].values.tolist()[:2] == [["y", "slower"], ["x", "added"]]
+
+
+def test_a_run_that_lacks_an_axis_is_at_its_default():
+    rows = [case("v", time, {"n": 1, "direction": way}) for way, time in (("forward", 2), ("backward", 9))]
+    axes = {"n": {"type": "int"}, "direction": {"type": "str", "default": "forward"}}
+    runs = [results([case("v", 1)], folder="old"), results(rows, workload={"name": "test", "axes": axes})]
+    assert compare_runs(*runs)["verdict"].tolist() == ["slower", "added"]
+    assert matching.matched(split(runs))["speedup_1"].dropna().tolist() == [0.5]
 
 
 def test_many_cases_raise_the_bar():

@@ -13,8 +13,8 @@ SIZES = [64, 128, 256, 512]
 
 
 def said(rows, topic=None, **options):
-    table = findings(part(rows, **options))
-    return [words.plain(text) for about, _, text in table.itertuples(index=False) if topic in (None, about)]
+    found = findings(part(rows, **options))
+    return [words.plain(each.sentence) for each in found if topic in (None, each.topic)]
 
 
 def line(variant, time, flops=None, **columns):
@@ -245,7 +245,8 @@ def test_summary_speedups_are_geometric_means_at_the_best_params():
     rows = [case("base", 8, point) for point in grid(n=[1, 2])]
     for n, tile, time in [(1, 8, 4), (1, 16, 5), (2, 8, 3), (2, 16, 1)]:
         rows.append(case("v", time, {"n": n}, params={"tile": tile}))
-    best = ranking.summary(part(rows, baseline="base").cases).iloc[0]
+    run = part(rows, baseline="base")
+    best = ranking.summary(run.cases, run.standings).iloc[0]
     assert (best["series"], best["wins"], best["speedup"]) == ("v", 2, pytest.approx(4))
 
 

@@ -130,7 +130,7 @@ def test_runs_side_by_side(visit, tmp_path):
     page = visit(slurmbench.report(old, save(tmp_path / "h200", rows, jobs=[job(gpu="New GPU")])))
     assert page.locator("h1").all_text_contents() == ["Side by side", "v100", "h200"]
     assert "h200 is 4.00\u00d7 faster than v100" in page.locator(".first").first.inner_text()
-    assert column(page.locator("#table-matched"), 4) == ["8.00", "2.00"]
+    assert column(page.locator("#table-matched"), 4) == ["8.00", "2.00", ""]
 
 
 def test_what_users_wrote_stays_text(visit, tmp_path):

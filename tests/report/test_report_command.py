@@ -90,7 +90,8 @@ def test_a_real_run_its_rerun_command_and_compare(tmp_path):
     write(tmp_path, "edited.py", source)
     with (wrong / "report/tables/failures.csv").open() as table:
         (failure,) = csv.DictReader(table)
-    assert cli(tmp_path, *shlex.split(failure["command"])[1:], "--local").returncode == 0
+    assert "--local" in shlex.split(failure["command"])
+    assert cli(tmp_path, *shlex.split(failure["command"])[1:]).returncode == 0
     (mended,) = set(tmp_path.glob("results/*")) - {wrong}
     assert pd.read_parquet(mended / "results.parquet")[["variant", "status"]].values.tolist() == [
         ["edited", "ok"]

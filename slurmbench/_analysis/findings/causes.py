@@ -1,4 +1,4 @@
-"""Sentences on what bounds each kernel, at the run's largest point."""
+"""Sentences on what bounds each kernel, at the point where the variants are set side by side."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from slurmbench._analysis import bounds, ranking, words
-from slurmbench._analysis.findings.speed import Finding
+from slurmbench._analysis.findings.statement import Statement
 from slurmbench._analysis.parts import Part
 
 # For each bound: the words for it, the column that shows it, and what that column is.
@@ -21,15 +21,14 @@ _EVIDENCE = {
 }
 
 
-def findings(part: Part) -> Iterator[Finding]:
-    best = bounds.with_bounds(ranking.fastest_settings(part.cases))
+def findings(part: Part) -> Iterator[Statement]:
+    best = bounds.with_bounds(part.best)
     if best.empty:
         return
-    largest = best[best["point"] == ranking.largest_point(part.cases)].sort_values("value", kind="stable")
+    largest = best[best["point"] == ranking.common_point(part.cases)].sort_values("value", kind="stable")
     opening = f"At {largest['where'].iloc[0]}, " if len(part.points) > 1 else ""
     for evidence, text in _causes(largest):
-        yield "why", evidence, opening + text if opening else text[0].upper() + text[1:]
-        opening = ""
+        yield Statement("why", evidence, opening + text if opening else text[0].upper() + text[1:])
     yield from _notes(part, best, largest)
 
 
@@ -52,26 +51,29 @@ def _causes(largest: pd.DataFrame) -> Iterator[tuple[str, str]]:
         yield "roofline", f"below the ceilings, {reason} say why: {shares}."
 
 
-def _notes(part: Part, best: pd.DataFrame, largest: pd.DataFrame) -> Iterator[Finding]:
+def _notes(part: Part, best: pd.DataFrame, largest: pd.DataFrame) -> Iterator[Statement]:
     launch_bound = best[(best["bound"] == "launch") & ~best.index.isin(largest.index)]
     if not launch_bound.empty:
         points = words.count(launch_bound["point"].nunique(), "other point")
-        yield (
+        yield Statement(
             "why",
             "cases",
             f"At {points}, the cost of launching bounds {words.names(launch_bound['series'])}.",
         )
     on_gpu = best[best["on_gpu"]]
     for detail in list(dict.fromkeys(on_gpu.loc[on_gpu["profile_detail"] != "", "profile_detail"]))[:1]:
-        yield "why", "cases", f"Counters are missing: {detail}"
-    if not on_gpu.empty and part.results.manifest.get("profile", {}).get("tool") == "none":
-        yield "why", "provenance", "Counters were not read; add profile: {tool: auto} to the config."
+        yield Statement("why", "cases", f"Counters are missing: {detail}")
+    if not on_gpu.empty and part.manifest.profile.tool == "none":
+        yield Statement(
+            "why", "provenance", "Counters were not read; add profile: {tool: auto} to the config."
+        )
 
 
 def _shares(rows: pd.DataFrame, column: str, meaning: str) -> str:
     """'a (81% of the peak), b (64%) and c (52%)'"""
     rows = rows.sort_values(column, ascending=False, kind="stable")
-    return words.listing(
+    shown = (
         f"{words.name(label)} ({words.percent(share)}{'' if index else ' ' + meaning})"
         for index, (label, share) in enumerate(zip(rows["label"], rows[column], strict=True))
     )
+    return words.listing(shown, 6)

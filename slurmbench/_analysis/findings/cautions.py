@@ -7,44 +7,43 @@ from collections.abc import Iterator
 import pandas as pd
 
 from slurmbench._analysis import axes, bounds, trends, words
-from slurmbench._analysis.findings.speed import Finding
+from slurmbench._analysis.findings.statement import UNTIMED, Statement
 from slurmbench._analysis.parts import BEATEN, Part, flagged
+from slurmbench._model.status import UNFINISHED, Flag
 
-UNTIMED = {
-    "incorrect": "gave a wrong answer",
-    "implausible": "ran faster than the hardware allows",
-    "build_failed": "did not build",
-    "crashed": "crashed",
-    "timeout": "timed out",
-    "out_of_memory": "ran out of memory",
-    "lost": "ended with no result",
-    "pending": "had not run when this was collected",
-    "skipped": "could not run here",
-}
 DOUBTS = {
-    "busy_cpu": "timed while the cores were busy with other work",
-    "noisy": "noisy, with an interval wider than 5% of the time",
-    "throttled": "timed while the GPU slowed its clock",
-    "shared_gpu": "timed while another process used the GPU",
-    "few_samples": "sampled too few times for an interval",
-    "cross_device": "measured on another device than the baseline",
+    Flag.BUSY_CPU: "timed while the cores were busy with other work",
+    Flag.NOISY: "noisy, with an interval wider than 5% of the time",
+    Flag.THROTTLED: "timed while the GPU slowed its clock",
+    Flag.SHARED_GPU: "timed while another process used the GPU",
+    Flag.FEW_SAMPLES: "sampled too few times for an interval",
+    Flag.CROSS_DEVICE: "measured on another device than the baseline",
+    Flag.SCREENED: "timed only briefly, by a search that did not time its leaders again",
+    Flag.IMPRECISE: "within the limit, but over twice as far off as the reference in the same dtype",
+    Flag.NARROW_OUTPUT: "found to return a shorter type than the inputs have",
+    Flag.SAME_INPUTS: "checked on one set of input values only, so a remembered answer would pass",
+    Flag.UNSANITIZED: "not checked by compute-sanitizer, although measure.sanitize is on",
 }
 # A shortcut is worth a sentence when it costs this many times the kernel's own error.
 NOTABLE_APPROXIMATION = 10
 MOST_STRAYS = 3
+VOLTA = 70
 
 
-def findings(part: Part) -> Iterator[Finding]:
-    yield from _correctness(part.cases)
-    yield from _approximations(part.cases)
-    yield from _warnings(part)
+def findings(part: Part) -> Iterator[Statement]:
+    # A search is expected to try settings that fail, or that are too slow to be worth many samples.
+    cases = part.cases[~part.cases["rejected"]]
+    yield from _correctness(cases)
+    yield from _empty_searches(part.cases)
+    yield from _approximations(cases)
+    timed = cases[cases["timed"] & ~cases["outranked"]]
+    for evidence, text in (*_tensor_cores(part, timed), *_warnings(part, timed), *_strays(part, timed)):
+        yield Statement("warning", evidence, text)
 
 
-def _of(rows: pd.DataFrame) -> str:
-    return f"{words.count(len(rows), 'case')} of {words.names(rows['variant'], 4)}"
-
-
-def _correctness(cases: pd.DataFrame) -> Iterator[Finding]:
+def _correctness(cases: pd.DataFrame) -> Iterator[Statement]:
+    unfinished = cases["searched"] & cases["status"].isin(UNFINISHED)
+    searches, cases = cases[unfinished], cases[~unfinished]
     ok = cases[cases["ok"]]
     if not ok.empty:
         if len(cases) == 1:
@@ -56,62 +55,105 @@ def _correctness(cases: pd.DataFrame) -> Iterator[Finding]:
         errors = [f"{words.error(error)} (limit {words.error(limit)})" for limit, error in worst.items()]
         text += " the float64 reference"
         text += f"; rel_error is at most {words.listing(errors, 4)}" if errors else ""
-        yield "right", "summary", f"{text}."
+        yield Statement("right", "summary", f"{text}.")
     untimed = cases[~cases["timed"]]
-    for status in dict.fromkeys([*UNTIMED, *untimed["status"]]):
-        rows = untimed[untimed["status"] == status]
-        if not rows.empty:
-            yield (
-                "right",
-                "failures",
-                f"{_of(rows)} {UNTIMED.get(status, f'ended as {status}, with no time')}.",
-            )
+    present = list(untimed["status"].unique())
+    for status in (status for status in dict.fromkeys([*UNTIMED, *present]) if status in present):
+        outcome = UNTIMED.get(status, f"ended as {status}, with no time")
+        yield Statement(
+            "right",
+            "failures",
+            f"{words.cases_of(untimed.loc[untimed['status'] == status, 'variant'])} {outcome}.",
+        )
+    for variant, rows in searches.groupby("variant", sort=False):
+        points = words.count(rows["point"].nunique(), "point")
+        yield Statement(
+            "right", "failures", f"The search of {words.name(variant)} is unfinished at {points}."
+        )
     unchecked = cases[cases["timed"] & ~cases["ok"]]
     if not unchecked.empty:
-        yield "right", "time", f"{_of(unchecked)} had no output to check: timed, but not ranked."
+        yield Statement(
+            "right",
+            "time",
+            f"{words.cases_of(unchecked['variant'])} had no output to check: timed, but not ranked.",
+        )
 
 
-def _approximations(cases: pd.DataFrame) -> Iterator[Finding]:
+def _empty_searches(cases: pd.DataFrame) -> Iterator[Statement]:
+    for series, rows in cases[cases["searched"]].groupby("series", sort=False):
+        failed = rows["rejected"].groupby(rows["point"]).all()
+        if failed.any():
+            where = f" at {failed.sum()} of {len(failed)} points" if len(failed) > 1 else ""
+            yield Statement(
+                "right", "failures", f"No setting that the search of {words.name(series)} tried is ok{where}."
+            )
+
+
+def _approximations(cases: pd.DataFrame) -> Iterator[Statement]:
     ok = cases[cases["ok"] & (cases["approx_error"] > NOTABLE_APPROXIMATION * cases["rel_error"])]
     costs = ok.groupby("problem", sort=False)["approx_error"].max()
     if not costs.empty:
         shown = words.listing((f"{words.number(cost, 2)} ({problem})" for problem, cost in costs.items()), 5)
         text = f"Overrides change the answer: against the grid's own problem, approx_error reaches {shown}."
-        yield "right", "error", text
+        yield Statement("right", "error", text)
 
 
-def _warnings(part: Part) -> Iterator[Finding]:
-    cases, manifest = part.cases, part.results.manifest
-    for variant, rows in bounds.idle_tensor_cores(cases).groupby("variant", sort=False):
+def _tensor_cores(part: Part, timed: pd.DataFrame) -> Iterator[tuple[str, str]]:
+    for variant, rows in bounds.idle_tensor_cores(timed).groupby("variant", sort=False):
         text = f"its tensor pipe was idle in {words.count(len(rows), 'case')}"
         text += f" (at most {words.percent(rows['tensor_utilization'].max())} busy)"
-        yield "warning", "counters", f"{words.name(variant)} is declared to use tensor cores, but {text}."
-    for variant, declared in manifest.get("variants", {}).items():
-        if declared.get("tolerance"):
-            text = f"is checked against its own tolerance, {words.error(declared['tolerance'])}"
-            yield "warning", "cases", f"{words.name(words.clean(variant))} {text}."
-    timed = cases[cases["timed"]]
-    for flag, meaning in DOUBTS.items():
+        yield "counters", f"{words.name(variant)} is declared to use tensor cores, but {text}."
+    voltas = [words.clean(job.gpu.name) for job in part.manifest.jobs if job.gpu and job.gpu.arch == VOLTA]
+    half = timed[timed["device"].isin(voltas) & timed["peak_dtype"].isin(["float16", "bfloat16"])]
+    for variant, rows in half.groupby("variant", sort=False):
+        # An older Triton does use them, which the counters would show.
+        if (
+            part.declared(variant).triton
+            and not (rows["tensor_utilization"] >= bounds.IDLE_TENSOR_PIPE).any()
+        ):
+            text = f"is written in Triton, whose current releases use no tensor cores on sm_{VOLTA}"
+            yield (
+                "provenance",
+                f"{words.name(variant)} {text}: any 16-bit matrix products ran on the plain cores.",
+            )
+
+
+def _warnings(part: Part, timed: pd.DataFrame) -> Iterator[tuple[str, str]]:
+    for variant, declared in part.manifest.variants.items():
+        if declared.tolerance:
+            text = f"is checked against its own tolerance, {words.error(declared.tolerance)}"
+            yield "cases", f"{words.name(words.clean(variant))} {text}."
+    present = {flag for flags in timed["flags"] for flag in flags}
+    for flag in (flag for flag in DOUBTS if flag in present):
         rows = timed[flagged(timed, flag)]
-        if not rows.empty:
-            yield "warning", "cases", f"{_of(rows)} {'was' if len(rows) == 1 else 'were'} {meaning}."
-    yield from _strays(part)
+        yield (
+            "cases",
+            f"{words.cases_of(rows['variant'])} {'was' if len(rows) == 1 else 'were'} {DOUBTS[flag]}.",
+        )
+    if Flag.PREPARED in present:
+        rows = timed[flagged(timed, Flag.PREPARED)]
+        longest = rows["prepare_ms"].max()
+        cost = f", which took up to {words.duration(longest)}" if longest > 0 else ""
+        yield (
+            "cases",
+            f"In {words.cases_of(rows['variant'])}, an untimed step saw some of the inputs first{cost}.",
+        )
     excess = timed["tflops"] * 1e12 / timed["peak_flops"]
     if excess.max() > BEATEN:
         text = f"ran at up to {words.factor(excess.max())} the measured peak, so that is no true ceiling"
-        yield "warning", "roofline", f"{_of(timed[excess > BEATEN])} {text}."
+        yield "roofline", f"{words.cases_of(timed.loc[excess > BEATEN, 'variant'])} {text}."
     spilling = timed[timed["spill_bytes"] > 0]
     if not spilling.empty:
         most = f"up to {spilling['spill_bytes'].max():,.0f} bytes a thread"
-        yield "warning", "cases", f"{_of(spilling)} spilled registers to memory, {most}."
-    job_warnings = (text for job in manifest.get("jobs", []) for text in job.get("warnings") or [])
-    for text in dict.fromkeys(job_warnings):
-        yield "warning", "provenance", words.clean(text)
+        yield "cases", f"{words.cases_of(spilling['variant'])} spilled registers to memory, {most}."
+    for text in dict.fromkeys(text for job in part.manifest.jobs for text in job.warnings):
+        yield "provenance", words.clean(text)
 
 
-def _strays(part: Part) -> Iterator[Finding]:
+def _strays(part: Part, timed: pd.DataFrame) -> Iterator[tuple[str, str]]:
+    timed = timed[["case_id", "point", "label", "where", "timed", "time_ms", "flop_count"]]
     found = [
-        trends.off_trend(part.cases, dimension).assign(axis=dimension.title)
+        trends.off_trend(timed, dimension).assign(axis=dimension.title)
         for dimension in axes.dimensions(part.points)
         if dimension.has_order
     ]
@@ -119,10 +161,7 @@ def _strays(part: Part) -> Iterator[Finding]:
     distinct = sorted(strays.values(), key=lambda row: -max(row.excess, 1 / row.excess))
     for row in distinct[:MOST_STRAYS]:
         text = f"{words.relative(1 / row.excess)} than its neighbours along {row.axis} suggest"
-        yield (
-            "warning",
-            f"latency-{row.axis}",
-            f"{words.name(row.label)} is off its trend at {row.where}: {text}.",
-        )
-    if len(distinct) > MOST_STRAYS:
-        yield "warning", "latency", f"{len(distinct):,} cases in all are off their trend."
+        yield f"latency-{row.axis}", f"{words.name(row.label)} is off its trend at {row.where}: {text}."
+    if rest := distinct[MOST_STRAYS:]:
+        others = words.fold(f"{len(rest):,} more", "; ".join(f"{row.label} at {row.where}" for row in rest))
+        yield "latency", f"Also off their trend: {others}."

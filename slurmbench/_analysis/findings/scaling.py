@@ -7,26 +7,27 @@ from collections.abc import Iterator
 import pandas as pd
 
 from slurmbench._analysis import axes, ranking, trends, words
-from slurmbench._analysis.findings.speed import Finding
+from slurmbench._analysis.findings.statement import Statement
 from slurmbench._analysis.parts import Part
 
 MOST_CROSSINGS = 4  # along one axis
 MOST_SERIES = 40  # that are paired up in search of crossings: the fastest
 
 
-def findings(part: Part) -> Iterator[Finding]:
-    ok = part.cases[part.cases["ok"]]
+def findings(part: Part) -> Iterator[Statement]:
+    best = part.best[part.best["ok"]]
+    with_copies = ranking.fastest_settings(part.cases[part.cases["ok"]], "total_ms")
     for dimension in axes.dimensions(part.points):
-        line = trends.main_line(ranking.fastest_settings(ok), dimension)
+        line = trends.main_line(best, dimension)
         if line.empty or not dimension.has_order:
             continue
         yield from _growth(line, dimension)
         for text in _crossings(line, dimension):
-            yield "scaling", f"latency-{dimension.title}", f"{text}."
-        totals = trends.main_line(ranking.fastest_settings(ok, "total_ms"), dimension)
+            yield Statement("scaling", f"latency-{dimension.title}", f"{text}.")
+        totals = trends.main_line(with_copies, dimension)
         if totals["on_gpu"].any():
             for text in _crossings(totals, dimension):
-                yield "scaling", f"total-{dimension.title}", f"With allocation and copies, {text}."
+                yield Statement("scaling", f"total-{dimension.title}", f"With allocation and copies, {text}.")
 
 
 def _facet(line: pd.DataFrame) -> str:
@@ -34,7 +35,7 @@ def _facet(line: pd.DataFrame) -> str:
     return f" (at {facet})" if facet else ""
 
 
-def _growth(line: pd.DataFrame, dimension: axes.Dimension) -> Iterator[Finding]:
+def _growth(line: pd.DataFrame, dimension: axes.Dimension) -> Iterator[Statement]:
     growth = trends.growth(line, "x" if dimension.numeric else "flop_count").sort_values("exponent")
     if growth.empty:
         return
@@ -43,7 +44,9 @@ def _growth(line: pd.DataFrame, dimension: axes.Dimension) -> Iterator[Finding]:
     powers = "; ".join(f"{exponent:.1f} for {words.names(series, 4)}" for exponent, series in groups)
     size = dimension.title if dimension.numeric else "the FLOP count"
     span = f"From {dimension.name} = {first} to {last}{_facet(line)}"
-    yield "scaling", f"latency-{dimension.title}", f"{span}, time goes as {size} to the power {powers}."
+    yield Statement(
+        "scaling", f"latency-{dimension.title}", f"{span}, time goes as {size} to the power {powers}."
+    )
 
 
 def _crossings(line: pd.DataFrame, dimension: axes.Dimension) -> Iterator[str]:

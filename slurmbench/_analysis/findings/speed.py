@@ -1,4 +1,4 @@
-"""Sentences on who wins, by how much, and with which params."""
+"""Sentences on who wins, and by how much."""
 
 from __future__ import annotations
 
@@ -7,31 +7,33 @@ from collections.abc import Iterator
 import pandas as pd
 
 from slurmbench._analysis import axes, ranking, words
+from slurmbench._analysis.findings.statement import Statement
 from slurmbench._analysis.parts import Part, doubt_about, flagged
+from slurmbench._model.status import Flag
 
-Finding = tuple[str, str, str]
 MOST_LEADERS = 3  # named for one problem
 
 
-def findings(part: Part) -> Iterator[Finding]:
-    ranked = ranking.standings(part.cases)
+def findings(part: Part) -> Iterator[Statement]:
+    ranked = part.standings
     if ranked.empty:
-        yield "fastest", "summary", "No case is ok, so nothing is ranked."
+        yield Statement("fastest", "summary", "No case is ok, so nothing is ranked.")
         return
-    problems = ranking.problems(part.cases)
     contested = set(ranked.loc[ranked["outcome"] != "alone", "problem"])
-    prefixes = {problem: f"{problem}: " if len(problems) > 1 else "" for problem in problems}
-    for problem in problems:
+    for problem in part.problems:
         rows = ranked[ranked["problem"] == problem]
-        doubt = doubt_about(rows)
+        doubt, about = doubt_about(rows), _about(part, problem)
         if problem in contested:
-            yield "fastest", "time", f"{prefixes[problem]}{_winners(part, rows)}{doubt}."
+            yield Statement("fastest", "time", f"{_winners(part, rows)}{doubt}.", about)
         if not rows.empty:
             for text in _margins(part, rows, ranked):
-                yield "margin", "summary", f"{prefixes[problem]}{text}{doubt}."
+                yield Statement("margin", "summary", f"{text}{doubt}.", about)
     yield from _unopposed(part, ranked[~ranked["problem"].isin(contested)], bool(contested))
-    yield from _with_copies(part, ranked, prefixes)
-    yield from _best_params(part)
+    yield from _with_copies(part, ranked)
+
+
+def _about(part: Part, problem: str) -> str:
+    return problem if len(part.problems) > 1 else ""
 
 
 def _winners(part: Part, rows: pd.DataFrame) -> str:
@@ -39,12 +41,16 @@ def _winners(part: Part, rows: pd.DataFrame) -> str:
     points = set(rows["point"])
     contested = "" if len(points) == len(part.points) else " that have a rival"
     leaders: dict[tuple[str, ...], list[int]] = {}
-    for point, group in rows[rows["outcome"] != "behind"].groupby("point"):
-        leaders.setdefault(tuple(group["series"]), []).append(point)
+    front = rows.loc[rows["outcome"] != "behind", ["point", "series", "label", "where", "value"]]
+    at_point: dict[int, list[str]] = {}
+    for point, name in zip(front["point"], front["series"], strict=True):
+        at_point.setdefault(point, []).append(name)
+    for point in sorted(at_point):
+        leaders.setdefault(tuple(at_point[point]), []).append(point)
     by_share = sorted(leaders.items(), key=lambda item: -len(item[1]))
     clauses: list[str] = []
     for series, won in by_share[:MOST_LEADERS]:
-        leading = rows[rows["series"].isin(series) & rows["point"].isin(won)].sort_values("value")
+        leading = front[front["point"].isin(won)].sort_values("value", kind="stable")
         who = words.names(leading["label"] if len(won) == 1 else series, 4)
         verb = " tie" if len(series) > 1 else " is fastest"
         if len(part.points) == 1:
@@ -57,25 +63,34 @@ def _winners(part: Part, rows: pd.DataFrame) -> str:
             where = axes.describe(part.points, won, points)
             share = f"{len(won)}" if clauses else f"{len(won)} of {len(points)} points{contested}"
             clauses.append(f"{who}{verb} at {share}" + (f" ({where})" if where else ""))
-    if rest := sum(len(won) for _, won in by_share[MOST_LEADERS:]):
-        clauses.append(f"other winners or ties take {rest}")
-    return "; ".join(clauses)
+    if rest := by_share[MOST_LEADERS:]:
+        others = (f"{words.listing(map(words.name, series))} at {len(won)}" for series, won in rest)
+        clauses.append(
+            words.fold(f"other winners or ties take {sum(len(won) for _, won in rest)}", "; ".join(others))
+        )
+    unsure = rows.loc[rows["unsure"], "point"].nunique()
+    where = f" at {words.count(unsure, 'point')}" if len(points) > 1 else ""
+    return "; ".join(clauses) + f". The times are too noisy to be sure of the order{where}" * bool(unsure)
 
 
-def _unopposed(part: Part, rows: pd.DataFrame, others: bool) -> Iterator[Finding]:
+def _unopposed(part: Part, rows: pd.DataFrame, others: bool) -> Iterator[Statement]:
     if rows.empty:
         return
     if others:
         verb = "has" if rows["series"].nunique() == 1 else "have"
-        yield "fastest", "time", f"{words.names(rows['series'])} {verb} no rival on the same problem."
+        yield Statement(
+            "fastest", "time", f"{words.names(rows['series'])} {verb} no rival on the same problem."
+        )
         return
-    largest = rows[rows["point"] == ranking.largest_point(rows)].sort_values("value")
+    largest = rows[rows["point"] == ranking.common_point(rows)].sort_values("value")
     times = words.listing(
-        f"{words.name(row.label)} takes {words.duration(row.value)}" for row in largest.itertuples()
+        (f"{words.name(row.label)} takes {words.duration(row.value)}" for row in largest.itertuples()), 6
     )
     where = f" at {largest['where'].iloc[0]}" if len(part.points) > 1 else ""
     reason = " No two ok variants share a problem, so there is no winner."
-    yield "fastest", "time", f"{times}{where}.{reason if part.cases['series'].nunique() > 1 else ''}"
+    yield Statement(
+        "fastest", "time", f"{times}{where}.{reason if part.cases['series'].nunique() > 1 else ''}"
+    )
 
 
 def _margins(part: Part, rows: pd.DataFrame, ranked: pd.DataFrame) -> Iterator[str]:
@@ -96,10 +111,12 @@ def _margins(part: Part, rows: pd.DataFrame, ranked: pd.DataFrame) -> Iterator[s
     measured = measured[measured["point"].isin(ranked.loc[ranked["variant"] == part.baseline, "point"])]
     if not measured.empty and part.baseline:
         base = ranked[ranked["variant"] == part.baseline].drop_duplicates("point").set_index("point")
-        value, low, high = (measured["point"].map(base[column]) for column in ("value", "low", "high"))
-        tied = ((measured["low"] <= high) & (low <= measured["high"])).all()
-        note = " (on another problem)" if flagged(measured, "cross_problem").any() else ""
-        margin = "level with" if tied else f"{words.span(value / measured['value'])} than"
+        base = base.loc[measured["point"]].set_axis(measured.index)
+        ties = ranking.tie(measured, base)
+        note = " (on another problem)" if flagged(measured, Flag.CROSS_PROBLEM).any() else ""
+        if (~ties & (measured["low"] <= base["high"]) & (base["low"] <= measured["high"])).any():
+            note += " (by noisy medians)"
+        margin = "level with" if ties.all() else f"{words.span(base['value'] / measured['value'])} than"
         clauses.append(f"{margin} {words.name(part.baseline)}{note}")
     peered = best[best["over_peer"].notna()]
     if not peered.empty and set(peered["peer"]) != {part.baseline}:
@@ -117,49 +134,14 @@ def _margins(part: Part, rows: pd.DataFrame, ranked: pd.DataFrame) -> Iterator[s
         yield f"{words.name(label)} is {', and '.join(clauses)}"
 
 
-def _with_copies(part: Part, ranked: pd.DataFrame, prefixes: dict[str, str]) -> Iterator[Finding]:
-    totals = ranking.standings(part.cases, "total_ms")
-    if totals["on_gpu"].any():
+def _with_copies(part: Part, ranked: pd.DataFrame) -> Iterator[Statement]:
+    if (ranked["on_gpu"] & ranked["total_ms"].notna()).any():
+        totals, opening = ranking.standings(part.cases, "total_ms"), "With allocation and copies,"
         for problem, rows in totals[totals["outcome"] != "alone"].groupby("problem", sort=False):
-            opening = f"{prefixes[problem]}With allocation and copies,"
-            yield "fastest", "total", f"{opening} {_winners(part, rows)}."
+            yield Statement("fastest", "total", f"{opening} {_winners(part, rows)}.", _about(part, problem))
             # The margin of a GPU variant, which is what the copies change.
             for text in _margins(part, rows[rows["on_gpu"]], totals) if rows["on_gpu"].any() else ():
-                yield "margin", "total", f"{opening} {text}."
+                yield Statement("margin", "total", f"{opening} {text}.", _about(part, problem))
     elif ranked.groupby(ranking.CONTEST)["on_gpu"].nunique().max() > 1:
         text = "GPU times leave out the copies to and from the device; measure.phases counts them."
-        yield "fastest", "time", text
-
-
-def _best_params(part: Part) -> Iterator[Finding]:
-    for series, rows in ranking.tuning(part.cases).groupby("series", sort=False):
-        points = set(rows["point"])
-        merit = rows.groupby("setting", sort=False).agg(
-            leads=("leading", "sum"), typical=("slowdown", ranking.geometric_mean), worst=("slowdown", "max")
-        )
-        merit = merit.sort_values(["leads", "typical"], ascending=[False, True], kind="stable")
-        always = list(merit.index[merit["leads"] == len(points)])
-        everywhere = f" at {words.every_point(len(points))}" if len(points) > 1 else ""
-        if len(always) == len(merit):
-            text = f"all {len(merit)} settings tie{everywhere}"
-        elif len(always) > 1:
-            shown = (f"({setting})" if ", " in setting else setting for setting in always)
-            text = f"{words.listing(shown, 4)} tie for best{everywhere}"
-        elif always:
-            text = (
-                f"{always[0]} is best{' or tied' if merit['leads'].sum() > len(points) else ''}{everywhere}"
-            )
-        else:
-            chosen = merit.index[0]
-            won = rows.loc[rows["leading"] & (rows["setting"] == chosen), "point"]
-            where = axes.describe(part.points, set(won), points)
-            text = f"{chosen} is best or tied at {len(won)} of {len(points)} points" + (
-                f" ({where})" if where else ""
-            )
-            if rows.loc[rows["setting"] == chosen, "point"].nunique() == len(points):
-                text += f", and never over {words.factor(merit['worst'].iloc[0])} the best time"
-        if len(always) < len(merit):
-            worst = rows.loc[rows["slowdown"].idxmax()]
-            text += f". The worst, {worst['setting']}, takes {'up to ' if everywhere else ''}"
-            text += f"{words.factor(worst['slowdown'])} as long"
-        yield "params", "tuning", f"{words.name(series)}: {text}."
+        yield Statement("fastest", "time", text)

@@ -9,6 +9,7 @@ import pandas as pd
 
 from slurmbench._analysis import ranking, words
 from slurmbench._analysis.parts import Part
+from slurmbench._model.status import Flag
 
 MIB = 2**20
 
@@ -49,7 +50,7 @@ def measures(part: Part, every_setting: bool = False) -> Iterator[Quantity]:
         )
     if best.loc[best["variant"] != part.baseline, "speedup"].notna().any():
         caption = f"The time of {part.baseline} over the variant's. Bars carry the variant's 95% interval."
-        if any("cross_problem" in flags for flags in best["flags"]):
+        if any(Flag.CROSS_PROBLEM in flags for flags in best["flags"]):
             caption += " A variant with overrides solves another problem than the baseline."
         found.append(
             Quantity(
@@ -87,8 +88,8 @@ def _notes(rows: pd.DataFrame, every_setting: bool) -> str:
 def titled(part: Part, title: str, where: str = "") -> str:
     """Names the device, and a run's only point, since a figure travels without its page."""
     if len(part.points) == 1:
-        declared = part.results.manifest["workload"]["axes"]
-        given = {axis: value for axis, value in part.fixed.items() if value != declared[axis].get("default")}
+        declared = part.manifest.workload.axes
+        given = {axis: value for axis, value in part.fixed.items() if value != declared[axis].default}
         where = words.assignments(given)
     return title + (f" at {where}" if where else "") + (f", on {part.devices}" if part.devices else "")
 

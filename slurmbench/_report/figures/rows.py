@@ -51,7 +51,7 @@ _COUNTER_FIGURES = {
 
 def overview(part: Part, looks: Looks) -> Drawing | None:
     """The first figure: who is fastest at the largest point."""
-    point = ranking.largest_point(part.cases)
+    point = ranking.common_point(part.cases)
     if point is None:
         return None
     best = part.cases[part.cases["timed"] & (part.cases["point"] == point)]
@@ -79,7 +79,7 @@ def single_point(part: Part, looks: Looks) -> Iterator[Drawing]:
 
 
 def _of_measure(part: Part, looks: Looks, measure: Quantity) -> Drawing:
-    rows = measure.rows[measure.rows["point"] == ranking.largest_point(measure.rows)]
+    rows = measure.rows[measure.rows["point"] == ranking.common_point(measure.rows)]
     title = titled(part, measure.title, rows["where"].iloc[0])
     figure = _figure(looks, title, _arranged(rows), [Panel(measure.label, "y")], 3.8)
     return Drawing(measure.name, measure.title, measure.caption + _cut(rows), figure)
@@ -87,7 +87,7 @@ def _of_measure(part: Part, looks: Looks, measure: Quantity) -> Drawing:
 
 def counters(part: Part, looks: Looks) -> Iterator[Drawing]:
     cases = part.cases[part.cases["timed"] & part.cases["on_gpu"]]
-    cases = cases[cases["point"] == ranking.largest_point(cases)]
+    cases = cases[cases["point"] == ranking.common_point(cases)]
     cases = bounds.with_bounds(cases if len(cases) <= MOST_ROWS else ranking.fastest_settings(cases))
     for (name, title), wanted in _COUNTER_FIGURES.items():
         shown = [panel for panel in wanted if (cases[panel.column] > 0).any()]

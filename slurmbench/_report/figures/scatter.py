@@ -71,7 +71,7 @@ def rooflines(part: Part, looks: Looks) -> Iterator[Drawing]:
 
 def error_against_speed(part: Part, looks: Looks) -> Drawing | None:
     best = ranking.fastest_settings(part.cases[part.cases["ok"]])
-    best = best[best["point"] == ranking.largest_point(best)]
+    best = best[best["point"] == ranking.common_point(best)]
     rows = best.assign(
         x=best["time_ms"], y=best["approx_error"].fillna(best["rel_error"].where(best["change"] == ""))
     )

@@ -12,8 +12,9 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 from matplotlib.patches import Rectangle
 
-from slurmbench._analysis import ranking, words
-from slurmbench._analysis.parts import Part, is_number, ordered
+from slurmbench._analysis import tuning, words
+from slurmbench._analysis.parts import Part
+from slurmbench._analysis.points import is_number, ordered
 from slurmbench._report.figures import canvas
 from slurmbench._report.figures.canvas import Drawing, Looks
 from slurmbench._report.figures.measures import titled
@@ -28,7 +29,7 @@ CELL = (0.52, 0.3)  # inches
 def draw(part: Part, looks: Looks) -> Iterator[Drawing]:
     curves: dict[str, list[pd.DataFrame]] = {}
     maps = []
-    for _, rows in ranking.tuning(part.cases).groupby("series", sort=False):
+    for _, rows in tuning.settings(part.cases).query("rivals > 0").sort_index().groupby("series", sort=False):
         params = ordered(key for swept in rows["swept"] for key in swept)
         if len(params) == 1:
             curves.setdefault(params[0], []).append(rows)
