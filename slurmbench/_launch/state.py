@@ -83,6 +83,7 @@ class RunState:
         files = history.list_files(self.run)
         for past in self.histories:
             past.refresh(files[past.shard])
+        history.reconcile(self.histories)
         verdicts = [verdict for past in self.histories for verdict in past.sanitized.values()]
         verdicts.sort(key=lambda verdict: (bool(verdict.faults), not verdict.obstacle))  # the last one counts
         self._sanitized = {verdict.setting: verdict for verdict in verdicts}

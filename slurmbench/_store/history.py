@@ -173,6 +173,10 @@ class History:
         return entry is None or (entry.status in FAILURES and entry.attempt.launch < retry_before)
 
 
+def reconcile(histories: list[History]) -> None:
+    """Settles what the journals of several shards say about one case."""
+
+
 def _offer(entries: dict[str, Entry], case_id: str, new: Entry) -> None:
     if case_id not in entries or _rank(new) < _rank(entries[case_id]):
         entries[case_id] = new
