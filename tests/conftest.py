@@ -3,6 +3,9 @@ import os
 import pytest
 from harness import NOT_SHIPPED, has_gpu
 
+# Tests share few cores, on which OpenMP's spinning threads would slow each other a hundredfold.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
 
 @pytest.fixture(scope="session", autouse=True)
 def build_cache(tmp_path_factory):

@@ -2,11 +2,13 @@
 
 import functools
 import itertools
+import re
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
 
+import pytest
 import yaml
 
 from slurmbench._config.sweep import load_sweep
@@ -18,6 +20,9 @@ from slurmbench._model.records import Result
 from slurmbench._store.freeze import freeze
 
 ROOT = Path(__file__).resolve().parent.parent
+FIXTURES = ROOT / "tests/worker/fixtures"
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+QUICK = "measure.max_time=0.01"
 # Published files that the project may not copy. A test that reads them skips where the folder is absent.
 SHARED = ROOT.parent / "shared"
 NOT_SHIPPED = "needs files that are not shipped"
@@ -68,6 +73,19 @@ def measure_run(run):
 
 def measure(folder, config, *settings):
     return measure_run(frozen(folder, config, *settings))
+
+
+def verdicts(rows, expected):
+    """Each variant must have its status, and a detail that matches its pattern, at every point."""
+    assert {row["variant"] for row in rows} == set(expected)
+    for row in rows:
+        status, _, pattern = expected[row["variant"]].partition(": ")
+        said = f"{row['variant']} {row['params']} at {row['point']}: {row['status']}: {row['detail']}"
+        assert row["status"] == status and re.search(pattern, row["detail"] or "", re.DOTALL), said
+
+
+def functions(file, names, **keys):
+    return {name: {"python": f"{file}:{name}", **keys} for name in names}
 
 
 def by_variant(rows):

@@ -1,7 +1,7 @@
 """The examples of docs/own-kernels.md run as they are."""
 
 import pytest
-from harness import ROOT, has_gpu, measure, write
+from harness import ROOT, frozen, has_gpu, measure, measure_run, write
 
 
 @pytest.mark.parametrize(
@@ -11,13 +11,22 @@ from harness import ROOT, has_gpu, measure, write
         ("sources", 10),
         ("workload", 6),
         ("command", 4),
+        ("launch", 10),
+        ("in_place", 2),
+        ("packed", 3),
+        ("backward", 9),
+        ("module", 2),
         pytest.param("extension", 4, marks=pytest.mark.slow),
         pytest.param("triton", 6, marks=pytest.mark.gpu),
     ],
 )
 def test_example(tmp_path, example, count):
-    rows = measure(tmp_path, ROOT / "examples" / example / "config.yaml", "measure.max_time=0.02")
-    expected = ["skipped" if row["variant"] == "gpu" and not has_gpu() else "ok" for row in rows]
+    run = frozen(tmp_path, ROOT / "examples" / example / "config.yaml", "measure.max_time=0.02")
+    rows, needs_gpu = (
+        measure_run(run),
+        [name for name, each in run.plan.variants.items() if each.device == "cuda"],
+    )
+    expected = ["skipped" if row["variant"] in needs_gpu and not has_gpu() else "ok" for row in rows]
     assert [row["status"] for row in rows] == expected, [row["detail"] for row in rows]
     assert len(rows) == count
 

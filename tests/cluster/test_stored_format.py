@@ -1,4 +1,4 @@
-"""format-1/ is a real run that was cancelled midway. Every later version must read it, so never remake it."""
+"""format-*/ are real runs, cancelled midway. Every later version must read them: never remake one."""
 
 import json
 import shutil
@@ -37,6 +37,21 @@ def test_its_journals_collect_to_the_same_results(stored):
     assert again.detail.iloc[-1].endswith("it was cancelled")
     assert json.loads((results / "manifest.json").read_text()).keys() >= manifest.keys()
     assert "told to fail" in cli(".", "logs", "--failed").stdout
+
+
+@pytest.mark.slow
+def test_a_half_done_run_is_resumed_collected_and_reported(tmp_path, monkeypatch):
+    shutil.copytree(STORED.with_name("format-1-local"), tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    before = pd.read_parquet(next(tmp_path.glob("results/*/results.parquet")))
+    assert list(before.status) == ["ok", "ok", "unchecked", "lost", "lost", "lost"]
+    assert "Resuming 3 cases" in cli(".", "resume").stdout
+    slurmbench.collect(wait=True)
+    after = slurmbench.load()
+    assert list(after.status) == ["ok", "ok", "unchecked"] * 2, list(after.detail)
+    pd.testing.assert_frame_equal(after[:3][["case_id", "time_ms"]], before[:3][["case_id", "time_ms"]])
+    assert list(after.fingerprint.notna()) == [False] * 3 + [True] * 3
+    assert "native" in slurmbench.report().read_text()
 
 
 def test_its_results_open_without_its_jobs(stored):

@@ -1,0 +1,54 @@
+// An attention call's values, unpacked. Shared by the CPU and CUDA kernels.
+#pragma once
+
+#include <math.h>
+#include <slurmbench.h>
+
+#ifdef __CUDACC__
+#define HOST_DEVICE __host__ __device__ __forceinline__
+#else
+#define HOST_DEVICE inline
+#endif
+
+namespace attention {
+
+// Every mask is a band: query i sees the keys from i - behind to i + ahead.
+struct Mask {
+    int behind, ahead;
+
+    HOST_DEVICE bool sees(int query, int key) const { return query - key <= behind && key - query <= ahead; }
+    HOST_DEVICE int first_key(int query) const { return query > behind ? query - behind : 0; }
+    // One past the last key that the query sees.
+    HOST_DEVICE int end_key(int query, int seq_len) const {
+        return ahead < seq_len - query ? query + ahead + 1 : seq_len;
+    }
+};
+
+struct Problem {
+    int heads;  // batch x heads: the kernels treat them alike
+    int seq_len, head_dim, dtype;
+    Mask mask;
+    float scale;
+    const void *q, *k, *v;
+    void* out;
+
+    explicit Problem(const sb_call* call) {
+        const sb_tensor& query = call->inputs[0];
+        heads = int(query.shape[0] * query.shape[1]);
+        seq_len = int(query.shape[2]);
+        head_dim = int(query.shape[3]);
+        dtype = query.dtype;
+        scale = float(1 / sqrt(double(head_dim)));
+        q = query.data, k = call->inputs[1].data, v = call->inputs[2].data;
+        out = call->outputs[0].data;
+
+        mask = {seq_len, seq_len};
+        if (strcmp(sb_text(call, "mask"), "causal") == 0) mask.ahead = 0;
+        if (strcmp(sb_text(call, "mask"), "local") == 0)
+            mask.behind = mask.ahead = int(fmin(sb_number(call, "window") - 1, seq_len));
+    }
+
+    HOST_DEVICE size_t head_size() const { return size_t(seq_len) * head_dim; }
+};
+
+}  // namespace attention

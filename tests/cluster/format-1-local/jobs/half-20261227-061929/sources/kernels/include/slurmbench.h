@@ -1,0 +1,107 @@
+/* The C entry point of a native kernel. Valid as C, C++ and CUDA.
+ *
+ * A kernel defines sb_run, and may define sb_plan. Its params arrive as macros in upper
+ * case: `tile: 16` compiles with -DTILE=16.
+ */
+#ifndef SLURMBENCH_H
+#define SLURMBENCH_H
+
+#include <stddef.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <string.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Later versions only append fields to sb_call, so an older kernel keeps working. */
+#define SB_ABI_VERSION 1
+#define SB_MAX_DIMS 8
+#define SB_MESSAGE_SIZE 512
+
+enum { SB_OK = 0, SB_UNSUPPORTED = 1, SB_FAILED = 2 };
+
+enum {
+    SB_FLOAT32, SB_FLOAT16, SB_BFLOAT16, SB_FLOAT64,
+    SB_INT8, SB_UINT8, SB_INT16, SB_INT32, SB_INT64, SB_BOOL
+};
+
+/* Contiguous, row-major, and aligned to 256 bytes on a GPU, 64 on the CPU. */
+typedef struct {
+    void* data;
+    int32_t dtype;
+    int32_t ndim;
+    int64_t shape[SB_MAX_DIMS];
+} sb_tensor;
+
+/* One axis of the problem. `number` is 0 where the value is a word. */
+typedef struct {
+    const char* name;
+    const char* text;
+    double number;
+} sb_value;
+
+typedef struct {
+    int32_t abi_version;
+    int32_t input_count, output_count, value_count, device_count;
+    int32_t threads; /* CPU threads to use */
+    const sb_tensor* inputs;
+    const sb_tensor* outputs;
+    const sb_value* values;
+    const int32_t* devices; /* CUDA ordinals; the first is current and holds the tensors */
+    void* stream;           /* a cudaStream_t on the first device; null on the CPU */
+    void* workspace;        /* scratch beside the tensors; its contents are arbitrary on entry */
+    size_t workspace_bytes;
+    char* message; /* SB_MESSAGE_SIZE bytes; write it through sb_unsupported or sb_fail */
+} sb_call;
+
+/* Optional and untimed; the data pointers are null. Sets call->workspace_bytes, or declines. */
+int sb_plan(sb_call* call);
+
+/* Computes the outputs. A CUDA kernel queues its work on call->stream and need not wait for it. */
+int sb_run(const sb_call* call);
+
+/* `return sb_unsupported(call, "head_dim %d is over 256", d);` gives a `skipped` row. */
+#define sb_unsupported(call, ...) (snprintf((call)->message, SB_MESSAGE_SIZE, __VA_ARGS__), SB_UNSUPPORTED)
+
+/* `return sb_fail(call, "...");` gives a `crashed` row. */
+#define sb_fail(call, ...) (snprintf((call)->message, SB_MESSAGE_SIZE, __VA_ARGS__), SB_FAILED)
+
+/* An axis's value as text; "" if it has none. */
+static inline const char* sb_text(const sb_call* call, const char* name) {
+    for (int i = 0; i < call->value_count; ++i)
+        if (strcmp(call->values[i].name, name) == 0) return call->values[i].text;
+    return "";
+}
+
+/* An axis's value as a number; 0 if it has none. */
+static inline double sb_number(const sb_call* call, const char* name) {
+    for (int i = 0; i < call->value_count; ++i)
+        if (strcmp(call->values[i].name, name) == 0) return call->values[i].number;
+    return 0;
+}
+
+#ifdef __cplusplus
+}
+#endif
+
+#ifdef __CUDACC__
+#include <cuda_runtime.h>
+
+/* Returns from the entry point with CUDA's own message if a runtime call failed. */
+#define SB_CUDA(call, expression)                                                        \
+    do {                                                                                 \
+        cudaError_t sb_error = (expression);                                             \
+        if (sb_error != cudaSuccess)                                                     \
+            return sb_fail(call, "CUDA error: %s, from %s", cudaGetErrorString(sb_error), #expression); \
+    } while (0)
+
+/* The library has a CUDA runtime of its own, so a refused launch is visible only through this. */
+extern "C" __attribute__((weak)) const char* sb_last_cuda_error(void) {
+    cudaError_t error = cudaGetLastError();
+    return error == cudaSuccess ? NULL : cudaGetErrorString(error);
+}
+#endif
+
+#endif
