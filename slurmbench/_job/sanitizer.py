@@ -75,6 +75,8 @@ def _run(tool: str, start: Start, cases: list[BuiltCase]) -> _Verdict:
         log.touch()
         progress.touch()
         options = ["--tool", tool, "--print-limit", "20", "--report-api-errors", "no", "--log-file", str(log)]
+        # Small tensors lie side by side, so without a gap a read past one would land in the next.
+        options += ["--padding", "1024"] if tool == "memcheck" else []
         program = [
             sys.executable,
             "-B",

@@ -37,6 +37,7 @@ _C_TYPES = {
 }
 _CPU_HALVES = {"float16": "_Float16", "bfloat16": "uint16_t"}
 _CUDA_WORDS = re.compile(r"<<<|\b__global__\b|\bcublas[A-Z]|\bcuda[A-Z]\w+\s*\(")
+_ENDED = r"(;|//.*)$"  # else the last statement lacks its semicolon
 _INT_MAX = 2**31 - 1
 
 
@@ -185,7 +186,11 @@ class LaunchVariant(NativeVariant):
             body = f"sb_this->workspace_bytes = ({text}\n)" if key == "scratch" else text
             lines.append(f"int {STEPS[key]}({'' if key == 'scratch' else 'const '}sb_call* sb_this) {{")
             lines += [declared for name, declared in scope.items() if cpp_names.mentions(text + code, name)]
-            lines += ["{", f'#line 1 "sb_key_{key}"', f"{body}{'' if '//' in body.splitlines()[-1] else ';'}"]
+            lines += [
+                "{",
+                f'#line 1 "sb_key_{key}"',
+                f"{body}{'' if re.search(_ENDED, body.rstrip()) else ';'}",
+            ]
             lines += ["}", *(f"#undef {name}" for name in scope), "return SB_OK;", "}"]
         return "\n".join(lines) + "\n"
 

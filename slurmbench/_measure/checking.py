@@ -18,8 +18,8 @@ from slurmbench._model.errors import Wrong
 from slurmbench._model.samples import Sample
 from slurmbench._model.status import Flag
 
-# So that a fault which comes only now and then is seen, a kernel is checked this often, if time allows.
-CHECKED_CALLS, CHECKED_SECONDS = 100, 0.25
+# To show a fault that comes only now and then, a kernel is checked this often, if its call is short.
+CHECKED_CALLS, SHORT_CALL = 64, 0.005
 _READS_OUTPUT = (
     "it reads its output or scratch before writing it, as `C = A*B + 0*C` or an atomic add does. slurmbench "
     "fills them with NaN first, and on zeros the answer is right"
@@ -110,10 +110,9 @@ class Checker:
                 self._right = sums
 
     def further_calls(self) -> None:
-        wanted = min(CHECKED_CALLS, int(CHECKED_SECONDS / self.watch.wall))
-        if self.enabled and self.calls < wanted:
+        if self.enabled and self.watch.wall <= SHORT_CALL and self.calls < CHECKED_CALLS:
             with self.rig.given(self.problem.first):
-                while self.calls < wanted:
+                while self.calls < CHECKED_CALLS:
                     self.watch.once(self.after_call)
 
     def last_call(self) -> Sample:

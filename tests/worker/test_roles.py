@@ -197,7 +197,7 @@ def test_load_inline_and_triton_autotune(tmp_path):
             twice<<<x.numel(), 1>>>(x.data_ptr<float>(), out.data_ptr<float>());
             return out;
         }'''
-        forward = load_inline("mine", "torch::Tensor run(torch::Tensor x);", CUDA, ["run"]).run
+        forward = load_inline("mine", "torch::Tensor run(torch::Tensor x);", CUDA, functions="run").run
     """
     tuned = """
         import torch, triton, triton.language as tl
