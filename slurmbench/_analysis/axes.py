@@ -71,6 +71,11 @@ def dimensions(points: pd.DataFrame) -> list[Dimension]:
     return [_dimension(points, list(found[0].axes), 1), *found[1:]]
 
 
+def with_lone_points(points: pd.DataFrame, dimension: Dimension) -> Dimension:
+    """The same, with a line of its own for each point that has no neighbour along it."""
+    return _dimension(points, list(dimension.axes), 1)
+
+
 def _dimension(points: pd.DataFrame, axes: list[str], shortest: int) -> Dimension:
     others = [axis for axis in points.columns if axis not in axes]
     lines: dict[str, dict[int, tuple[Any, ...]]] = {}

@@ -64,7 +64,7 @@ def matched(parts: Sequence[Part]) -> pd.DataFrame:
     sides = keyed(parts, [part.cases for part in parts])
     searched = {variant for side in sides for variant in side.loc[side["searched"], "variant"]}
     sides = [_best_of_searches(side, searched) for side in sides]
-    every = pd.concat([side[["variant", "label", "where", "common_point"]] for side in sides])
+    every = pd.concat([side[["variant", "series", "label", "where", "common_point"]] for side in sides])
     table = every[~every.index.duplicated()].copy()
     for index, side in enumerate(sides):
         table[f"status_{index}"] = side["status"].reindex(table.index).fillna(ABSENT)

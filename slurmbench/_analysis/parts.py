@@ -16,6 +16,7 @@ Beside the result columns, a part's cases have:
     age        how many of its variant's revisions in this run are later than its own
     searched   its variant searches for its params
     screened   the search timed it only briefly
+    tied       the search could not tell it from another leader
     outranked  screened, while another setting there was timed in full; so it cannot be the best
     rejected   a setting that the search tried and found not to work, which is no fault of the run
     ok, timed, library, tensor_cores, on_gpu
@@ -36,7 +37,7 @@ import numpy as np
 import pandas as pd
 
 from slurmbench._analysis import points as grid
-from slurmbench._analysis import ranking, words
+from slurmbench._analysis import ranking, tuning, words
 from slurmbench._analysis.load import Results
 from slurmbench._analysis.points import Assignment
 from slurmbench._model.columns import LATER, RESULT_COLUMNS
@@ -85,6 +86,18 @@ class Part:
     @cached_property
     def best(self) -> pd.DataFrame:
         return ranking.fastest_settings(self.cases)
+
+    @cached_property
+    def shown(self) -> pd.DataFrame:
+        return ranking.one_for_each(self.cases, self.best)
+
+    @cached_property
+    def settings(self) -> pd.DataFrame:
+        return tuning.settings(self.cases)
+
+    @cached_property
+    def common_point(self) -> int | None:
+        return ranking.common_point(self.cases)
 
     @cached_property
     def standings(self) -> pd.DataFrame:
@@ -187,6 +200,7 @@ def _result_columns(stored: pd.DataFrame, manifest: Manifest) -> pd.DataFrame:
 def _add_search(cases: pd.DataFrame, searching: list[str]) -> None:
     cases["searched"] = cases["variant"].isin(searching) | cases["trial"].notna()
     cases["screened"] = flagged(cases, Flag.SCREENED)
+    cases["tied"] = flagged(cases, Flag.TIED)
     contest = [cases["series"], cases["point"], cases["revision"]]
     timed_in_full = (cases["ok"] & ~cases["screened"]).groupby(contest).transform("any")
     cases["outranked"] = cases["screened"] & timed_in_full

@@ -5,6 +5,8 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
+from slurmbench._model.status import Status
+
 CONTEST = ["point", "problem"]
 ARENA = [*CONTEST, "device"]
 # A tight interval understates how far a time moves from run to run, so every time is given at
@@ -49,6 +51,15 @@ def fastest_settings(cases: pd.DataFrame, column: str = "time_ms") -> pd.DataFra
     keys = cases.loc[(cases[column] > 0) & ~cases["outranked"], ["point", "series", "ok", column]]
     keys = keys.sort_values(["ok", column], ascending=[False, True], kind="stable")
     return with_ranges(cases.loc[keys.drop_duplicates(["point", "series"]).index.sort_values()], column)
+
+
+def one_for_each(cases: pd.DataFrame, best: pd.DataFrame) -> pd.DataFrame:
+    """For each series at each point, its case in `best`; or, with none there, one that says why."""
+    untimed = cases.loc[~cases["timed"], "status"]
+    # A failure is more worth showing than a skip.
+    order = untimed.index[(untimed == Status.SKIPPED).argsort(kind="stable")]
+    keys = cases.loc[[*best.index, *order], ["point", "series"]]
+    return cases.loc[keys.drop_duplicates().index.sort_values()]
 
 
 def standings(cases: pd.DataFrame, column: str = "time_ms") -> pd.DataFrame:

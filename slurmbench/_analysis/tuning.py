@@ -8,9 +8,7 @@ import numpy as np
 import pandas as pd
 
 from slurmbench._analysis import ranking
-from slurmbench._analysis.parts import flagged
 from slurmbench._analysis.points import Assignment, ordered
-from slurmbench._model.status import Flag
 
 MOST_FITTED_POINTS = 24
 # A param's effect is clear if, for each of its values, it explains this many times the variance
@@ -36,7 +34,7 @@ def settings(cases: pd.DataFrame) -> pd.DataFrame:
     ties with that setting, and `rivals` counts the other `ok` settings there.
     """
     tuned = ranking.with_ranges(cases[cases["ok"] & (cases["setting"] != "")])
-    tuned = tuned.assign(tied=flagged(tuned, Flag.TIED)).sort_values(["outranked", "value"], kind="stable")
+    tuned = tuned.sort_values(["outranked", "value"], kind="stable")
     group = tuned.groupby(["point", "series"])
     best = group[["value", "tie_high", "tied"]].transform("first")
     # A screened time can lie below the best by luck.

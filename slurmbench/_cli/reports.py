@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
@@ -43,6 +44,7 @@ def show_report(
     output: Path | None = None,
     as_json: bool = False,
 ) -> None:
+    gc.set_threshold(200_000)  # a report makes many objects and little garbage
     from slurmbench._collect.freshness import current_results
     from slurmbench._report import printing
     from slurmbench._report.build import build

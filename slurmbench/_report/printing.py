@@ -11,27 +11,28 @@ from slurmbench._analysis import words
 from slurmbench._report import terminal
 
 if TYPE_CHECKING:
-    from slurmbench._report.build import Chapter, Report
+    from slurmbench._report.build import Report
+    from slurmbench._report.chapter import Chapter
     from slurmbench._report.table import Table
 
-PRINTED_TOPICS = ("matched", "fastest", "margin", "right", "params", "warning")
+PRINTED_TOPICS = ("matched", "fastest", "margin", "history", "cost", "right", "params", "warning")
 MARKS = {"win": "* fastest on its problem", "tie": "= tied", "unchecked": "? not checked"}
 MOST_SENTENCES = 6  # on one topic
 
 
 def print_report(report: Report) -> None:
     out = terminal.console()
-    for section in report.sections:
-        if part := section.part:
+    for chapter in report.chapters:
+        if part := chapter.part:
             out.print(Text(f"{part.name} on {part.devices}\n" if part.devices else f"{part.name}\n", "bold"))
-        tables = _main_tables(section)
+        tables = _main_tables(chapter)
         for table in tables:
             terminal.print_table(out, table)
         marks = {mark for table in tables for column in table.columns for mark in column.marks.values()}
         if key := ", ".join(meaning for mark, meaning in MARKS.items() if mark in marks):
             out.print(Text(f"{key}\n", "dim"))
         for topic in PRINTED_TOPICS:
-            texts = [each.sentence for each in section.findings if each.topic == topic]
+            texts = [each.sentence for each in chapter.findings if each.topic == topic]
             for text in texts[:MOST_SENTENCES]:
                 out.print(
                     terminal.sentence(f"Warning: {text}" if topic == "warning" else text), soft_wrap=True
@@ -42,9 +43,9 @@ def print_report(report: Report) -> None:
     out.print(Text(f"Report: {report.page}"), soft_wrap=True)
 
 
-def _main_tables(section: Chapter) -> list[Table]:
+def _main_tables(chapter: Chapter) -> list[Table]:
     """The time at each point if that fits a screen or two, else the summary."""
-    named = {table.name: table for table in section.tables}
+    named = {table.name: table for table in chapter.tables}
     fits = "time" in named and named["time"].length <= terminal.MOST_ROWS
     return [named[name] for name in (("time", "total") if fits else ("summary", "matched")) if name in named]
 
@@ -52,11 +53,11 @@ def _main_tables(section: Chapter) -> list[Table]:
 def report_json(report: Report) -> str:
     findings = [
         {
-            "part": section.part.name if section.part else None,
+            "part": chapter.part.name if chapter.part else None,
             "topic": each.topic,
             "text": words.plain(each.sentence),
         }
-        for section in report.sections
-        for each in section.findings
+        for chapter in report.chapters
+        for each in chapter.findings
     ]
     return json.dumps({"report": str(report.page), "findings": findings}, indent=2)

@@ -9,6 +9,9 @@ from typing import Any
 
 from slurmbench._analysis import words
 
+# How the marks of cells show where there is no colour.
+BOLD, SUFFIXES = ("win", "tie"), {"tie": " =", "unchecked": " ?"}
+
 
 @dataclass(frozen=True)
 class Column:
@@ -20,8 +23,12 @@ class Column:
     group: str = ""
     """A heading that neighbouring columns share."""
     marks: dict[int, str] = field(default_factory=dict)
-    """By row: win, tie, unchecked or failed."""
+    """By row: win, tie, unchecked, failed, skipped, pending or absent."""
     scientific: bool = False
+    key: str = ""
+    """Another name that a filter on the page may call it by."""
+    measure: str = ""
+    """If its title is that of a variant or a run, what its numbers are; such as "time (ms)"."""
 
     @property
     def numeric(self) -> bool:
@@ -54,6 +61,8 @@ class Table:
     columns: list[Column]
     keys: int = 1
     """How many leading columns say what a row is."""
+    unit: str = ""
+    """That of all the numbers after the keys, if the columns' titles do not give it."""
 
     @property
     def length(self) -> int:

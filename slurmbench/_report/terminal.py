@@ -14,8 +14,7 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from slurmbench._analysis import words
-from slurmbench._report.exports import SUFFIXES
-from slurmbench._report.table import Column, Table
+from slurmbench._report.table import SUFFIXES, Column, Table
 
 MOST_ROWS = 40
 PIPED_WIDTH = 160  # a log file has no edge to wrap at

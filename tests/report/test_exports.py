@@ -10,8 +10,9 @@ from markdown_it import MarkdownIt
 from synthetic import case, part
 
 from slurmbench._analysis import words
-from slurmbench._report import exports, tables
+from slurmbench._report import exports
 from slurmbench._report.table import Column, Table
+from slurmbench._report.tables import across, cases, summary
 
 
 def of_text(text):
@@ -21,11 +22,11 @@ def of_text(text):
 def times():
     rows = [case("a", 1 / 3, {"n": 8}), case("b", 2, {"n": 8}), case("a", 5, {"n": 16})]
     rows += [case("b", point={"n": 16}, status="crashed"), case("c", 5.001, {"n": 16})]
-    return next(tables.side_by_side(part(rows)))
+    return next(across.side_by_side(part(rows)))
 
 
 def test_csv_keeps_full_precision_and_leaves_gaps_empty():
-    assert exports.to_csv(times()) == f"n,a,b,c\n8,{1 / 3!r},2.0,\n16,5.0,crashed,5.001\n"
+    assert exports.to_csv(times()) == f"n,a,b,c,unit\n8,{1 / 3!r},2.0,,ms\n16,5.0,crashed,5.001,ms\n"
 
 
 def test_markdown_and_latex_mark_winners_and_ties():
@@ -33,16 +34,23 @@ def test_markdown_and_latex_mark_winners_and_ties():
         "| 8 | **0.3333** | 2.000 |  |",
         "| 16 | **5.000** = | crashed | **5.001** = |",
     ]
-    assert exports.to_latex(times()).splitlines()[2:] == [
-        r"\begin{tabular}{rrrr}",
-        r"\toprule",
+    assert exports.to_latex(times()).splitlines()[-8:-3] == [
+        r"\multicolumn{4}{c}{Time (ms)} \\",
         r"n & a & b & c \\",
         r"\midrule",
         r"8 & \textbf{0.3333} & 2.000 &  \\",
         r"16 & \textbf{5.000} = & crashed & \textbf{5.001} = \\",
-        r"\bottomrule",
-        r"\end{tabular}",
     ]
+
+
+def test_a_table_whose_columns_are_variants_names_its_unit_in_every_format():
+    rows = [case("unit", 1, {"n": n}, flop_count=1e9, total_ms=2) for n in (1, 2)]
+    for table, unit in zip(across.side_by_side(part(rows)), ["ms", "ms", "TFLOP/s"], strict=True):
+        assert [row["unit of the values"] for row in csv.DictReader(io.StringIO(exports.to_csv(table)))] == [
+            unit
+        ] * 2
+        assert unit in exports.to_markdown(table).splitlines()[0]
+        assert unit in exports.to_latex(table).partition(r"\toprule")[2]
 
 
 @pytest.mark.parametrize("text", ["=1+1", "+1", "-1+2", "@SUM(A1)", "\t=1", " =1"])
@@ -69,17 +77,18 @@ def test_markdown_renders_as_the_text_itself(text):
         (r"\input{f}", r"\textbackslash{}input\{f\}"),
         ("~^<>|", r"\textasciitilde{}\textasciicircum{}\textless{}\textgreater{}\textbar{}"),
         ("[1]*", "{[}1{]}{*}"),
-        ("run --case\n\nx", "run -{}-case  x"),
+        ("run --case\n\nx", "run -{}-case x"),
+        ("é µ 日", r"é $\mu$ \textless{}U+65E5\textgreater{}"),
     ],
 )
 def test_latex_is_escaped(text, escaped):
     lines = exports.to_latex(of_text(text)).splitlines()
-    assert (lines[4], lines[6]) == (rf"{escaped} & x \\", rf"{escaped} & -1.50 \\")
+    assert rf"{escaped} & -1.50 \\" in lines
 
 
 def test_a_variant_s_table_converts_units():
     measured = {"peak_memory_bytes": 3 * 2**20, "achieved_occupancy": 0.25, "gld_throughput": 2e9}
-    (table,) = tables.per_variant(part([case("v", 2, params={"tile": 16}, **measured)]))
+    (table,) = cases.per_variant(part([case("v", 2, params={"tile": 16}, **measured)]))
     shown = {column.title: column.texts[0] for column in table.columns}
     expected = {"memory (MiB)": "3.00", "achieved_occupancy (%)": "25.0", "gld_throughput (GB/s)": "2.00"}
     assert shown.items() >= expected.items()
@@ -92,7 +101,7 @@ def test_every_setting_has_its_speedup_over_the_library():
     rows = [case("v", time, params={"tile": time}) for time in (1, 4)]
     rows += [case("torch", 2), case("torch_wrong", status="incorrect")]
     libraries = {name: {"library": True} for name in ("torch", "torch_wrong")}
-    table = tables.summary(part(rows, variants=libraries))
+    table = summary.summary(part(rows, variants=libraries))
     shown = {column.title: column.texts for column in table.columns}
     assert shown["variant"] == ["v (tile=1)", "torch", "v (tile=4)", "torch_wrong"]
     assert shown["speedup over library"] == ["2.00", "", "0.500", ""]

@@ -1,8 +1,18 @@
-"""Which figures a run gets, what they plot, and that they can be read."""
+"""Which charts a run gets, what they plot, and that their files can be read."""
 
+import io
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
 import pytest
-from inspection import drawn, flaws, texts
+from inspection import all_flaws, drawn, panels, plotted, written
+from matplotlib.textpath import text_to_path
+from PIL import Image
 from synthetic import PEAK_BYTES, PEAK_FLOPS, case, grid, measured, part, random_run
+
+from slurmbench._report import figures
+from slurmbench._report.figures import lettering
+from slurmbench._report.figures.layout import lay_out
 
 
 def attention(rates, points):
@@ -11,14 +21,6 @@ def attention(rates, points):
         for point in points
         for index, (name, rate) in enumerate(rates.items())
     ]
-
-
-def labels(drawing):
-    return [text.get_text() for text in texts(drawing.figure)]
-
-
-def plotted(axes):
-    return [line.get_xydata().tolist() for line in axes.lines]
 
 
 @pytest.fixture(scope="module")
@@ -30,124 +32,194 @@ def sweep():
 def test_figures_follow_what_varied_and_was_measured(sweep):
     curves = [f"{name}-seq_len" for name in ("latency", "speedup", "tflops", "calls", "memory")]
     assert list(sweep[1]) == ["overview", *curves, "roofline", "counters", "throughputs", "error"]
-    assert {name: found for name, each in sweep[1].items() if (found := flaws(each.figure))} == {}
+    assert all_flaws(sweep[1]) == {}
 
 
 def test_latency_plots_the_medians_and_their_intervals(sweep):
-    rows, (axes,) = sweep[0], sweep[1]["latency-seq_len"].figure.axes
+    rows, (panel,) = sweep[0], panels(sweep[1]["latency-seq_len"])
     naive = [row for row in rows if row["variant"] == "naive"]
-    assert plotted(axes)[0] == [[row["point"]["seq_len"], row["time_ms"]] for row in naive]
-    assert axes.collections[0].get_segments()[0][:, 1].tolist() == [
-        naive[0]["time_low_ms"],
-        naive[0]["time_high_ms"],
+    assert plotted(panel)["naive"] == [(row["point"]["seq_len"], row["time_ms"]) for row in naive]
+    interval = panel.traces[0].low[0], panel.traces[0].high[0]
+    assert interval == pytest.approx((naive[0]["time_low_ms"], naive[0]["time_high_ms"]), rel=1e-12)
+    assert (panel.x.log, panel.y.log, panel.y.label) == (True, True, "time (ms)")
+    rate = panels(sweep[1]["tflops-seq_len"])[0].traces[0]
+    assert rate.low[0] < rate.y[0] < rate.high[0]
+
+
+def test_in_the_png_a_mark_lies_at_the_labels_of_its_values():
+    chart = drawn(part([case("v", time, {"n": n}) for n, time in ((7, 1), (70, 100), (700, 10))]))[
+        "latency-n"
     ]
-    assert (axes.get_xscale(), axes.get_yscale(), axes.get_ylabel()) == ("log", "log", "time (ms)")
+    labels = {each.text: each for each in lay_out(chart).inscriptions}
+    with ThreadPoolExecutor(1) as pool:
+        image = np.asarray(Image.open(io.BytesIO(figures.files(chart, [], pool)["png"].result())))
+
+    def colour(across, down):
+        x, y = labels[across].left + labels[across].width / 2, labels[down].top + labels[down].height / 2
+        return bytes(image[round(y * figures.DPI / 72), round(x * figures.DPI / 72)]).hex()
+
+    assert [colour("7", "1"), colour("70", "100"), colour("700", "10")] == ["0072b2"] * 3
+    assert colour("700", "100") != "0072b2"
+
+
+@pytest.mark.parametrize("bold", [False, True])
+def test_text_is_as_wide_as_matplotlib_sets_it(bold):
+    text = "sparse_local [mask=local, window=128] 1.25 µs"
+    actual, _, _ = text_to_path.get_text_width_height_descent(text, lettering.font(7.5, bold), False)
+    assert lettering.width(text, 7.5, bold) == pytest.approx(actual, rel=0.01)
 
 
 def test_the_roofline_has_the_measured_ceilings(sweep):
-    roof, slope, naive, *_ = plotted(sweep[1]["roofline"].figure.axes[0])
-    assert roof[0] == slope[1] == pytest.approx([PEAK_FLOPS / PEAK_BYTES, PEAK_FLOPS / 1e12])
+    naive, *_, roof, slope = plotted(panels(sweep[1]["roofline"])[0]).values()
+    assert roof[0] == slope[1] == pytest.approx((PEAK_FLOPS / PEAK_BYTES, PEAK_FLOPS / 1e12))
     row = sweep[0][0]
     intensity = row["flop_count"] / (row["dram_read_bytes"] + row["dram_write_bytes"])
-    assert naive[0] == pytest.approx([intensity, row["tflops"]])
+    assert naive[0] == pytest.approx((intensity, row["tflops"]))
 
 
 def test_a_variant_keeps_its_look(sweep):
-    looks = {
-        (text.get_text(), handle.get_color(), handle.get_marker())
-        for drawing in sweep[1].values()
-        for legend in drawing.figure.legends
-        for text, handle in zip(legend.get_texts(), legend.legend_handles, strict=True)
-        if text.get_text() in ("naive", "tiled", "torch")
-    }
+    traces = [trace for chart in sweep[1].values() for panel in panels(chart) for trace in panel.traces]
+    looks = {(t.name, t.look.colour, t.look.marker) for t in traces if t.name in ("naive", "tiled", "torch")}
     assert len(looks) == len({colour for _, colour, _ in looks}) == len({marker for *_, marker in looks}) == 3
 
 
+def test_every_figure_names_the_axes_that_do_not_vary(sweep):
+    assert [name for name, chart in sweep[1].items() if "head_dim=64" not in written(chart)] == []
+
+
+def test_every_curve_has_every_shape():
+    shapes = [(1, 8), (1, 16), (2, 16), (2, 32)]
+    found = drawn(part([case("v", n * d, {"n": n, "d": d}) for n, d in shapes]))
+    for name in ("latency-n", "latency-d"):
+        assert sorted(y for panel in panels(found[name]) for _, y in plotted(panel)["v"]) == [8, 16, 32, 64]
+
+
+def test_a_file_says_how_many_panels_it_leaves_out():
+    chart = drawn(part([case("v", 1, point) for point in grid(n=[1, 2], d=range(50))]))["latency-n"]
+    assert len(panels(chart)) == 50
+    assert "36of50panels" in written(chart)
+
+
+def test_the_overview_says_why_it_is_not_at_the_largest_point():
+    rows = [case(name, n, {"n": n}) for name in ("base", "v") for n in (1, 2)]
+    rows += [case("base", point={"n": n}, status="out_of_memory") for n in (4, 8)]
+    rows += [case("v", 4, {"n": 4}), case("v", point={"n": 8}, status="timeout")]
+    overview = drawn(part(rows, baseline="base"))["overview"]
+    assert overview.note == (
+        "n=2 is not the largest point: at n=4, base ran out of memory. "
+        "No case has a time at n=8: base ran out of memory; v timed out."
+    )
+    assert overview.note.replace(" ", "") in written(overview)
+    assert [band.heading for band in overview.bands] == ["n=2", "n=1", "n=4", "n=8"]
+    assert panels(overview)[2].remarks == [(1, "out_of_memory")]
+
+
 def test_axes_that_move_together_share_an_x_axis():
-    figures = drawn(part([case("v", n, {"batch": n // 8, "n": n}) for n in (8, 32, 64)]))
-    assert list(figures) == ["overview", "latency-batch, n", "calls-batch, n"]
-    ticks = figures["latency-batch, n"].figure.axes[0].get_xticklabels()
-    assert sorted(tick.get_text() for tick in ticks) == ["1\n8", "4\n32", "8\n64"]
+    found = drawn(part([case("v", n, {"batch": n // 8, "n": n}) for n in (8, 32, 64)]))
+    assert list(found) == ["overview", "latency-batch, n", "calls-batch, n"]
+    assert [text for _, text in panels(found["latency-batch, n"])[0].x.ticks] == ["1, 8", "4, 32", "8, 64"]
 
 
 def test_an_axis_of_names_gives_panels_unless_it_is_the_only_one():
-    figures = drawn(part([case("v", 1, point) for point in grid(n=[1, 2], kind=["a", "b"])]))
-    assert list(figures) == ["overview", "latency-n", "calls-n"]
-    assert [axes.get_title() for axes in figures["latency-n"].figure.axes] == ["kind=a", "kind=b"]
+    found = drawn(part([case("v", 1, point) for point in grid(n=[1, 2], kind=["a", "b"])]))
+    assert list(found) == ["overview", "latency-n", "calls-n"]
+    assert [panel.title for panel in panels(found["latency-n"])] == ["kind=a", "kind=b"]
     assert "latency-kind" in drawn(part([case("v", 1, point) for point in grid(kind=["a", "b"])]))
 
 
-@pytest.mark.slow
-def test_long_panel_titles_are_whole():
-    points = grid(seq_len=[1024, 16384], dtype=["float16", "bfloat16"], mask=["none", "causal"])
-    points = [
-        point | {"layout": kind, "order": kind} for point in points for kind in ("row_major", "column_major")
-    ]
-    figure = drawn(part([case("v", 1, point) for point in points]))["latency-seq_len"].figure
-    assert len({axes.get_title() for axes in figure.axes}) == 8
-    assert all("order=" in axes.get_title() for axes in figure.axes)
-    assert flaws(figure) == []
+def test_long_names_are_whole():
+    names = [f"{'long_' * 12}{middle}{'_name' * 12}" for middle in "ab"]
+    settings = grid(rows_of_a_block_of_threads=[64], columns_of_a_block_of_threads=[16, 32], stages=[2, 3])
+    for rows in (
+        [case(name, 1, point) for name in names for point in grid(n=[1, 2], layout=names)],
+        [case("v", 1, {"inputs": name}) for name in names],
+        [case("v", 1, params=each | {"mode": name}) for each in settings for name in names],
+    ):
+        found = drawn(part(rows))
+        assert all_flaws(found) == {}
+        curve = next(
+            (chart for name, chart in found.items() if name.startswith("latency")), found["overview"]
+        )
+        assert all(name in written(curve) for name in names)
 
 
 def test_a_failed_case_is_not_drawn():
     rows = [case("v", n, {"n": n}) for n in (1, 2, 3)]
     rows[1]["status"] = "incorrect"
-    assert plotted(drawn(part(rows))["latency-n"].figure.axes[0]) == [[[1, 1], [3, 3]]]
+    assert plotted(panels(drawn(part(rows))["latency-n"])[0]) == {"v": [(1, 1), (3, 3)]}
 
 
 def test_a_line_under_another_still_shows():
     rows = [case(name, n * time, {"n": n}) for name, time in (("a", 1), ("b", 1), ("c", 3)) for n in (1, 2)]
-    under, over, apart = drawn(part(rows))["latency-n"].figure.axes[0].lines
-    assert under.get_markersize() > over.get_markersize() == apart.get_markersize()
+    under, over, apart = panels(drawn(part(rows))["latency-n"])[0].traces
+    assert under.look.weight > over.look.weight == apart.look.weight
 
 
 def test_one_param_gives_a_curve_and_two_a_heat_map():
     rows = [case("one", time, params={"tile": tile}) for tile, time in ((8, 3), (16, 1), (32, 2))]
-    rows += [
-        case("two", params["a"] * 10 + params["b"], params=params) for params in grid(a=[1, 2], b=[3, 4, 5])
-    ]
-    figures = drawn(part(rows))
-    assert plotted(figures["tuning-tile"].figure.axes[0]) == [[[8, 3], [16, 1], [32, 2]], [[16, 1]]]
-    cells = {text.get_position(): text.get_text() for text in figures["tuning-map-two"].figure.axes[0].texts}
+    rows += [case("one", params={"tile": 64}, status="incorrect")]
+    rows += [case("two", each["a"] * 10 + each["b"], params=each) for each in grid(a=[1, 2], b=[3, 4, 5])]
+    found = drawn(part(rows))
+    (curve,), (heat,) = panels(found["tuning-tile"]), panels(found["tuning-map-two"])
+    assert plotted(curve) == {"one": [(8, 3), (16, 1), (32, 2)], "best or tied": [(16, 1)]}
+    assert curve.title == "one is incorrect at tile=64"
+    cells = {(cell.x, cell.y): cell.text for cell in heat.cells}
     assert cells == {(a, b): f"{a + 1}{b + 3}.0" for a in range(2) for b in range(3)}
+
+
+@pytest.mark.parametrize("best", range(0, 144, 29))
+def test_a_heat_map_has_the_best_setting_and_names_the_wrong_ones(best):
+    settings = grid(a=range(4), b=range(4), c=range(3), d=range(3))
+    rows = [case("v", 1 if index == best else 2, params=each) for index, each in enumerate(settings)]
+    for row, each in zip(rows, settings, strict=True):
+        if (each["a"], each["b"]) == (0, 1) or list(each.values()) == [0, 2, 0, 0]:
+            row["status"] = "incorrect"
+    chart = drawn(part(rows))["tuning-map-v"]
+    cells = {(cell.y, cell.x): cell for cell in panels(chart)[0].cells}
+    (boxed,) = [place for place, cell in cells.items() if cell.boxed]
+    assert (boxed, cells[boxed].text) == ((settings[best]["a"], settings[best]["b"]), "1.00")
+    assert (cells[0, 1].text, cells[0, 2].text) == ("wrong", "2.00\N{DAGGER}")
+    assert "best:" + ",".join(f"{key}={value}" for key, value in settings[best].items()) in written(chart)
 
 
 def test_phases_stack_to_the_total():
     row = case("v", 2, alloc_ms=1, to_device_ms=4, kernel_ms=2, to_host_ms=3, total_ms=10)
-    phases = drawn(part([row]))["phases"]
-    bars = [(bar.get_x(), bar.get_width()) for bar in phases.figure.axes[0].patches]
-    assert bars == [(0, 10), (10, 40), (50, 20), (70, 30)]
-    assert "10.0 ms" in labels(phases)
+    (panel,) = panels(drawn(part([row]))["phases"])
+    assert [(*bar.starts, *bar.x) for bar in panel.traces] == [(0, 10), (10, 40), (50, 20), (70, 30)]
+    assert panel.y.ticks == [(0, "v: 10.0 ms")]
 
 
 def test_names_are_not_read_as_math_or_hidden():
-    names = [r"$\nosuch{x}$", "_private"]
-    figures = drawn(part([case(name, n, {"$n$": n}) for name in names for n in (1, 2)]))
-    assert {*names, "$n$"} <= set(labels(figures["latency-$n$"]))
+    names = [r"$\nosuch{x}$", "_private", "日本"]
+    chart = drawn(part([case(name, n, {"$n$": n}) for name in names for n in (1, 2)]))["latency-$n$"]
+    with ThreadPoolExecutor(1) as pool:
+        svg = figures.files(chart, ["svg"], pool)["svg"].result().decode()
+    assert all(f"<!-- {text} -->" in svg for text in [*names, "$n$"])
 
 
-@pytest.mark.slow
 def test_thirty_variants_are_all_drawn_and_legible():
-    rates = {f"a_rather_long_variant_name_{index}": 1 + index for index in range(30)}
-    figures = drawn(part(attention(rates, grid(seq_len=[256, 1024, 4096], head_dim=[64]))))
-    for name, drawing in figures.items():
-        assert (name, flaws(drawing.figure)) == (name, [])
-        assert set(rates) <= set(labels(drawing))
+    rates = {f"a_rather_long_variant_name_{index}x": 1 + index for index in range(30)}
+    found = drawn(part(attention(rates, grid(seq_len=[256, 1024, 4096], head_dim=[64]))))
+    assert all_flaws(found) == {}
+    for text in map(written, found.values()):
+        assert all(name in text for name in rates)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("seed", range(300, 306))
+@pytest.mark.parametrize("seed", range(300, 312))
 def test_any_run_gives_legible_figures(seed):
     rows, options = random_run(seed)
-    figures = drawn(part(rows, **options))
-    assert bool(figures) == any(row["status"] in ("ok", "unchecked") for row in rows)
-    assert {name: found for name, each in figures.items() if (found := flaws(each.figure))} == {}
+    found = drawn(part(rows, **options))
+    assert bool(found) == any(row["status"] in ("ok", "unchecked") for row in rows)
+    assert all_flaws(found) == {}
 
 
 def test_few_bank_conflicts_are_not_labelled_as_none():
     rows = attention({"naive": 1, "tiled": 9}, grid(seq_len=[256], head_dim=[64]))
     for row, count in zip(rows, [16_384, 0], strict=True):
         row["shared_load_bank_conflicts"] = count
-    figure = drawn(part(rows, baseline="naive"))["throughputs"].figure
-    assert [text.get_text() for text in figure.axes[-1].texts] == ["0", "0.0164"]
-    assert flaws(figure) == []
+    found = drawn(part(rows, baseline="naive"))
+    assert [text for trace in panels(found["throughputs"])[-1].traces for text in trace.texts] == [
+        "0",
+        "0.0164",
+    ]
+    assert all_flaws(found) == {}

@@ -44,6 +44,37 @@ def test_ties(other, spread, expected):
     assert said([case("a", 1, spread=spread), case("b", other, spread=spread)], "fastest") == [expected]
 
 
+def test_times_far_apart_never_tie_however_noisy():
+    busy = {"device": CPU, "flags": ["busy_cpu"]}
+    rows = [case("a", samples_ms=[1, 1, 900], **busy), case("b", samples_ms=[2, 340, 400], **busy)]
+    (text,) = said(rows, "fastest")
+    assert text.startswith("a is fastest, at 1.00 ms. The times are too noisy to be sure of the order")
+    assert said(rows, "margin", baseline="b")[0].startswith(f"a is 340{words.TIMES} faster than b (by noisy")
+    settings = [
+        case("v", samples_ms=row["samples_ms"], params={"tile": index}) for index, row in enumerate(rows)
+    ]
+    assert said(settings, "params")[0].startswith("v: tile=0 is best.")
+
+
+@pytest.mark.parametrize(
+    ("column", "expected"),
+    [
+        ("wall_ms", "wall_ms: a is 1.29x faster than b in bursts, but its caller waits 2.40x as long."),
+        (
+            "sustained_ms",
+            "sustained time: a is 1.29x faster than b in bursts, but takes 2.40x as long back to back.",
+        ),
+        ("energy_j", "energy: a is 1.29x faster than b in bursts, but uses 2.40x the energy."),
+    ],
+)
+def test_a_winner_that_loses_by_another_cost(column, expected):
+    def costs(a, b):
+        return said([case("a", 1, **{column: a}), case("b", 1.29, **{column: b})], "cost")
+
+    assert costs(4.8, 2)[0] == "The winner differs by " + expected.replace("x ", f"{words.TIMES} ")
+    assert costs(1, 1.29) == costs(1.02, 1.01) == costs(None, 1) == []
+
+
 def test_a_tenth_of_a_microsecond_decides_nothing_on_a_gpu():
     assert said([case("a", 0.0044), case("b", 0.0045)], "fastest") == ["a and b tie, at 4.40 µs."]
 

@@ -7,10 +7,14 @@ import shlex
 import pandas as pd
 import pytest
 from harness import ROOT, cli, write
-from synthetic import case, job, results, save
+from synthetic import case, job, part, results, save
 
 import slurmbench
+from slurmbench._analysis import failures
 from slurmbench._analysis.parts import split
+from slurmbench._report import folder as report_folder
+from slurmbench._report.chart import Chart
+from slurmbench._report.painter import Painter
 
 
 def test_every_figure_and_table_is_a_file(tmp_path):
@@ -37,6 +41,50 @@ def test_a_new_report_removes_its_old_files_and_none_of_the_user_s(tmp_path):
     slurmbench.report(save(folder, [case("v")]))
     assert not (report / "tables/failures.csv").exists()
     assert notes.read_text() == "mine"
+
+
+@pytest.mark.parametrize("name", ["index.html", "overview.png", "tables/summary.csv"])
+def test_a_file_of_the_user_s_is_never_overwritten(tmp_path, name):
+    theirs = write(tmp_path / "site", name, "mine")
+    done = cli(tmp_path, "report", save(tmp_path / "run", [case("v")]), "--output", "site")
+    assert (done.returncode, f"would overwrite {name}" in done.stderr) == (2, True)
+    assert [path for path in (tmp_path / "site").rglob("*") if path.is_file()] == [theirs]
+    assert theirs.read_text() == "mine"
+
+
+def test_a_page_that_took_the_place_of_ours_is_left_alone(tmp_path):
+    ours = {"index.html": report_folder.SIGNATURE, "overview.png": b"1"}
+    report_folder.write(tmp_path, ours)
+    (tmp_path / report_folder.WRITTEN).unlink()  # as when the folder was copied with cp *
+    report_folder.write(tmp_path, ours | {"overview.png": b"2"})
+    assert (tmp_path / "overview.png").read_bytes() == b"2"
+    write(tmp_path, "index.html", "mine")
+    with pytest.raises(slurmbench.InputError, match=r"would overwrite index\.html in"):
+        report_folder.write(tmp_path, ours)
+    with pytest.raises(slurmbench.InputError, match="a file is in the way"):
+        report_folder.write(tmp_path / "index.html", ours)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "job_id", "expected"),
+    [
+        (["a.yaml"], "7", "a.yaml"),
+        (["a.yaml", "--local"], "local-1", "a.yaml --local"),
+        (["a.yaml"], "local-1", "a.yaml --local"),
+        (["a.yaml", "--set", "x=[1, 2]", "--case", "abc", "--only", "w"], "7", "a.yaml --set 'x=[1, 2]'"),
+    ],
+)
+def test_the_rerun_command_runs_that_case_where_it_ran(arguments, job_id, expected):
+    row = case("v", status="crashed", job_id=job_id)
+    (command,) = failures.by_cause(part([row], arguments=arguments, jobs=[job(job_id)]))["command"]
+    assert command == f"slurmbench run {expected} --case {row['case_id']}"
+
+
+def test_figures_that_cannot_be_drawn_are_an_error_with_the_reason():
+    with Painter([]) as painter:
+        painter.start([Chart("c", "No bands", "", "", [])])
+        with pytest.raises(slurmbench.SlurmbenchError, match=r"(?s)could not be drawn.*ZeroDivisionError"):
+            painter.finish()
 
 
 def test_two_models_of_gpu_in_one_run_are_never_pooled():

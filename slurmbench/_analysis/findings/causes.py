@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from slurmbench._analysis import bounds, ranking, words
+from slurmbench._analysis import bounds, words
 from slurmbench._analysis.findings.statement import Statement
 from slurmbench._analysis.parts import Part
 
@@ -25,7 +25,7 @@ def findings(part: Part) -> Iterator[Statement]:
     best = bounds.with_bounds(part.best)
     if best.empty:
         return
-    largest = best[best["point"] == ranking.common_point(part.cases)].sort_values("value", kind="stable")
+    largest = best[best["point"] == part.common_point].sort_values("value", kind="stable")
     opening = f"At {largest['where'].iloc[0]}, " if len(part.points) > 1 else ""
     for evidence, text in _causes(largest):
         yield Statement("why", evidence, opening + text if opening else text[0].upper() + text[1:])

@@ -14,7 +14,7 @@ NOTABLE_EFFECT = 1.02
 
 
 def findings(part: Part) -> Iterator[Statement]:
-    tuned = tuning.settings(part.cases).sort_index()
+    tuned = part.settings.sort_index()
     for series, rows in tuned.groupby("series", sort=False):
         name = words.name(series)
         contested = rows[rows["rivals"] > 0]

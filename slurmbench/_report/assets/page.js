@@ -1,63 +1,97 @@
-"use strict";
+// Starts the page: unpacks its data, shows the view that the address names, and prepares it for printing.
 
-const numberIn = (text) => (text.trim() === "" ? NaN : Number(text));
-const collator = new Intl.Collator(undefined, { numeric: true });
+const views = new Map(); // by the element that holds a chart or a table
+let content = null;
 
-// Numbers come first in either direction, so a failed case never tops a column of times.
-function sortBy(header) {
-  const table = header.closest("table");
-  const direction = header.getAttribute("aria-sort") === "ascending" ? -1 : 1;
-  for (const other of header.parentElement.cells) other.removeAttribute("aria-sort");
-  header.setAttribute("aria-sort", direction === 1 ? "ascending" : "descending");
-  const keyed = Array.from(table.tBodies[0].rows, (row) => {
-    const text = row.cells[header.cellIndex].textContent;
-    const number = numberIn(text);
-    return { row, text, number, kind: text === "" ? 2 : Number.isNaN(number) ? 1 : 0 };
-  });
-  keyed.sort(
-    (a, b) => a.kind - b.kind || direction * (a.kind ? collator.compare(a.text, b.text) : a.number - b.number),
-  );
-  table.tBodies[0].replaceChildren();
-  for (const { row } of keyed) table.tBodies[0].append(row);
+async function unpacked(id) {
+  const letters = atob(document.getElementById(id).content.textContent);
+  const bytes = new Uint8Array(letters.length);
+  for (let index = 0; index < bytes.length; index++) bytes[index] = letters.charCodeAt(index);
+  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).text();
 }
 
-const COMPARISONS = {
-  "=": (cell, wanted) => cell === wanted || numberIn(cell) === numberIn(wanted),
-  "<": (cell, wanted) => numberIn(cell) < numberIn(wanted),
-  ">": (cell, wanted) => numberIn(cell) > numberIn(wanted),
-  "<=": (cell, wanted) => numberIn(cell) <= numberIn(wanted),
-  ">=": (cell, wanted) => numberIn(cell) >= numberIn(wanted),
-};
-
-// A term is a comparison such as seq_len>=2048, or else text to find in any cell.
-function testFor(term, titles) {
-  const [, name, sign, wanted] = term.match(/^(.+?)(<=|>=|=|<|>)(.+)$/) ?? [];
-  const column = titles.includes(name) ? titles.indexOf(name) : titles.findIndex((title) => name && title.startsWith(name));
-  if (column < 0) return (cells) => cells.some((cell) => cell.includes(term));
-  return (cells) => COMPARISONS[sign](cells[column], wanted);
-}
-
-function filterBy(input) {
-  const table = input.closest("details").querySelector("table");
-  const texts = (row) => Array.from(row.cells, (cell) => cell.textContent.toLowerCase());
-  const titles = texts(table.tHead.lastElementChild);
-  const terms = input.value.toLowerCase().replace(/\s*(<=|>=|=|<|>)\s*/g, "$1").split(/[\s,]+/).filter(Boolean);
-  const tests = terms.map((term) => testFor(term, titles));
-  const rows = Array.from(table.tBodies[0].rows);
-  for (const row of rows) {
-    const cells = texts(row);
-    row.hidden = !tests.every((test) => test(cells));
+// Draws what is on show, if it is new or was drawn for another width or theme.
+function drawShown() {
+  if (!content) return;
+  for (const holder of document.querySelectorAll("[data-chart], [data-table]")) {
+    if (holder.closest("details:not([open])") || !holder.offsetParent) continue;
+    const { chart, table } = holder.dataset;
+    if (chart && !window.Plotly) continue;
+    if (!views.has(holder)) {
+      views.set(
+        holder,
+        chart
+          ? new ChartView(holder, content.charts[chart], content.heat)
+          : new TableView(holder, content.tables[table]),
+      );
+    }
+    const [view, conditions] = [views.get(holder), `${holder.clientWidth} ${root.className}`];
+    if (view.conditions !== conditions) view.draw();
+    view.conditions = conditions;
   }
-  const shown = rows.filter((row) => !row.hidden).length;
-  input.nextElementSibling.value = tests.length ? `${shown} of ${rows.length} rows` : "";
 }
 
-document.addEventListener("input", (event) => filterBy(event.target));
-document.addEventListener("click", ({ target }) => {
-  if (target.matches("th button")) sortBy(target.parentElement);
-  if (target.matches("img")) {
-    target.closest("figure").classList.toggle("zoomed");
-    target.scrollIntoView({ block: "nearest" });
+function route() {
+  const target = document.getElementById(location.hash.slice(1));
+  for (const parent of new Set(
+    Array.from(document.querySelectorAll(".pane"), (pane) => pane.parentElement),
+  )) {
+    const panes = [...parent.querySelectorAll(":scope > .pane")];
+    const chosen = panes.find((pane) => pane.contains(target)) ?? panes[0];
+    for (const pane of panes) pane.classList.toggle("shown", pane === chosen);
   }
-  if (target.matches("a")) document.querySelector(`details${target.hash}`)?.setAttribute("open", "");
+  for (const link of document.querySelectorAll("nav a")) {
+    link.ariaCurrent = document.getElementById(link.hash.slice(1)).matches(".shown") ? "page" : null;
+    if (link.ariaCurrent) link.parentElement.scrollLeft = link.offsetLeft - 40; // on a phone, the list is a row
+  }
+  target?.closest("details")?.setAttribute("open", "");
+  drawShown();
+  if (target && !target.matches(".pane, .lead")) target.scrollIntoView();
+  else scrollTo(0, 0);
+}
+
+const prefersDark = matchMedia("(prefers-color-scheme: dark)");
+
+function setDark(dark) {
+  root.classList.toggle("dark", dark);
+  drawShown();
+}
+
+addEventListener("beforeprint", () => {
+  const closed = document.querySelectorAll("details:not([open])");
+  for (const details of closed) details.open = true;
+  root.classList.add("printing");
+  drawShown();
+  const restore = () => {
+    for (const details of closed) details.open = false;
+    root.classList.remove("printing");
+    drawShown();
+  };
+  addEventListener("afterprint", restore, { once: true });
+});
+addEventListener("hashchange", route);
+addEventListener("resize", () => requestAnimationFrame(drawShown));
+document.addEventListener("toggle", drawShown, true);
+document.addEventListener("click", (event) => {
+  const link = event.target.closest("a");
+  if (link?.hash === location.hash) {
+    event.preventDefault();
+    route();
+  } else if (event.target.matches(".fold")) {
+    event.preventDefault(); // in a summary, it would close the details
+    event.target.classList.add("opened");
+  }
+});
+document.getElementById("theme").onclick = () => setDark(!root.matches(".dark"));
+prefersDark.onchange = () => setDark(prefersDark.matches);
+
+setDark(prefersDark.matches);
+route();
+Promise.all(["data", "plotly"].map(unpacked)).then(async ([data, plotly]) => {
+  content = JSON.parse(data);
+  drawShown();
+  await new Promise((resolve) => setTimeout(resolve)); // the tables can show while Plotly starts
+  document.head.append(element("script", {}, plotly)); // the page's security policy has its hash
+  drawShown();
+  root.dataset.ready = "";
 });

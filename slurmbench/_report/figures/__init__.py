@@ -1,72 +1,64 @@
-"""Chooses a report's figures from what the run varied and measured."""
+"""Charts as PNG, SVG and PDF files, drawn by matplotlib."""
 
 from __future__ import annotations
 
 import contextlib
+import copy
+import io
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator
+from concurrent.futures import Executor, Future
 
-import matplotlib.style
-import pandas as pd
+import matplotlib
+import numpy as np
+from matplotlib.backends.backend_agg import RendererAgg
+from PIL import Image
 
-from slurmbench._analysis import axes, ranking
-from slurmbench._analysis.parts import Part
-from slurmbench._report.figures import canvas, curves, matched, phases, rows, scatter, tuning
-from slurmbench._report.figures.canvas import Drawing, Looks, Picture
-from slurmbench._report.figures.measures import measures
+from slurmbench._report.chart import Chart
+from slurmbench._report.figures.layout import lay_out
+from slurmbench._report.figures.sheet import POINTS_PER_INCH, Sheet
 
-# Drawing time goes by the panel, so the curves of a part share this many.
-PANELS, PANELS_OF_LARGE_RUN = 160, 45
-LARGE_RUN = 2000  # cases
-FEWEST_PANELS, MOST_PANELS = 3, 16  # of one figure
+DPI = 200
 
 
-class Painter:
-    def __init__(self, parts: Sequence[Part], formats: Sequence[str]) -> None:
-        self._parts, self._formats = parts, formats
-        # By problem, so that rivals in one panel do not share a colour.
-        self.looks = Looks(
-            pair
-            for part in parts
-            for problem in ranking.problems(part.cases)
-            for pair in part.cases.loc[part.cases["problem"] == problem, ["variant", "series"]].itertuples(
-                False, None
-            )
-        )
-
-    def of_part(self, part: Part) -> list[Picture]:
-        with style():
-            return [canvas.save(drawing, self._formats) for drawing in drawings(part, self.looks) if drawing]
-
-    def of_matched(self, table: pd.DataFrame) -> list[Picture]:
-        with style():
-            drawing = matched.draw(self._parts, self.looks, table)
-            return [canvas.save(drawing, self._formats)] if drawing else []
+def files(chart: Chart, formats: Collection[str], pool: Executor) -> dict[str, Future[bytes]]:
+    """By format; always a PNG. Compressing that takes longer than drawing it, so `pool` does it meanwhile."""
+    with style():
+        sheet = lay_out(chart)
+        width, height = (round(side * DPI / POINTS_PER_INCH) for side in (sheet.width, sheet.height))
+        renderer = RendererAgg(width, height, DPI)  # type: ignore[no-untyped-call]
+        sheet.draw(renderer)
+        made = {"png": pool.submit(_png, renderer)}
+        for kind in set(formats) - {"png"}:
+            made[kind] = Future()
+            made[kind].set_result(_vector(sheet, kind))
+    return made
 
 
 @contextlib.contextmanager
 def style() -> Iterator[None]:
     """Ours alone, whatever the user's matplotlibrc says."""
-    with matplotlib.style.context(["default", canvas.RC]), warnings.catch_warnings():
+    with matplotlib.rc_context(), warnings.catch_warnings():
+        matplotlib.rcdefaults()
+        # Publishers refuse Type 3 fonts. The salt makes an SVG's ids the same every time.
+        matplotlib.rcParams.update({"pdf.fonttype": 42, "svg.hashsalt": "slurmbench"})
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         yield
 
 
-def drawings(part: Part, looks: Looks) -> Iterator[Drawing | None]:
-    yield rows.overview(part, looks)
-    dimensions, shown = axes.dimensions(part.points), list(measures(part))
-    budget = PANELS if len(part.cases) < LARGE_RUN else PANELS_OF_LARGE_RUN
-    most = budget // max(1, len(dimensions) * len(shown))
-    any_curve = False
-    for measure in shown:
-        for dimension in dimensions:
-            drawing = curves.draw(part, looks, measure, dimension, min(MOST_PANELS, max(FEWEST_PANELS, most)))
-            any_curve |= drawing is not None
-            yield drawing
-    if not any_curve:
-        yield from rows.single_point(part, looks)
-    yield phases.draw(part)
-    yield from tuning.draw(part, looks)
-    yield from scatter.rooflines(part, looks)
-    yield from rows.counters(part, looks)
-    yield scatter.error_against_speed(part, looks)
+def _png(renderer: RendererAgg) -> bytes:
+    stream = io.BytesIO()
+    pixels = renderer.buffer_rgba()  # type: ignore[no-untyped-call]
+    image = Image.fromarray(np.asarray(pixels)).convert("RGB")
+    image.save(stream, "png", dpi=(DPI, DPI), compress_level=2)
+    return stream.getvalue()
+
+
+def _vector(sheet: Sheet, kind: str) -> bytes:
+    from matplotlib.figure import Figure  # slow to import, and a PNG does without it
+
+    figure = Figure((sheet.width / POINTS_PER_INCH, sheet.height / POINTS_PER_INCH))
+    figure.add_artist(copy.copy(sheet))  # an artist belongs to one figure
+    stream = io.BytesIO()
+    figure.savefig(stream, format=kind)
+    return stream.getvalue()

@@ -1,0 +1,46 @@
+"""All that the report has to say of one part, or of several side by side."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from slurmbench._analysis import failures, matching
+from slurmbench._analysis.findings import Statement, findings
+from slurmbench._analysis.parts import Part
+from slurmbench._report import tables
+from slurmbench._report.chart import Chart
+from slurmbench._report.charts import matched as matched_chart
+from slurmbench._report.charts.looks import Looks
+from slurmbench._report.table import Table
+from slurmbench._report.tables import cases
+from slurmbench._report.tables import matched as matched_table
+
+
+@dataclass(frozen=True)
+class Chapter:
+    part: Part | None
+    """None for the parts side by side."""
+    findings: list[Statement]
+    tables: list[Table]
+    charts: list[Chart]
+    untimed: pd.DataFrame | None = None
+    """From `failures.by_cause`, if any case has no time."""
+
+
+def of_part(part: Part, charts: list[Chart]) -> Chapter:
+    if part.every["timed"].all():
+        return Chapter(part, findings(part), tables.of_part(part), charts)
+    untimed = failures.by_cause(part)
+    return Chapter(
+        part, findings(part), [*tables.of_part(part), cases.untimed(part, untimed)], charts, untimed
+    )
+
+
+def side_by_side(parts: Sequence[Part], looks: Looks) -> Chapter:
+    rows = matching.matched(parts)
+    said = [Statement("matched", "matched", text) for text in matching.sentences(parts, rows)]
+    charts = [matched_chart.chart(parts, looks, rows)]
+    return Chapter(None, said, [matched_table.table(parts, rows)], [chart for chart in charts if chart])

@@ -1,0 +1,179 @@
+"""What goes where in one chapter of the page: the first screen, and the views behind it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from slurmbench._analysis import words
+from slurmbench._analysis.findings import TOPICS, Statement
+from slurmbench._analysis.parts import Part
+from slurmbench._model.status import FAILURES, STATUSES, Status
+from slurmbench._report import provenance
+from slurmbench._report.chapter import Chapter
+from slurmbench._report.chart import Chart
+from slurmbench._report.table import Table
+
+FileStems = dict[tuple[str, str], str]  # by "figure" or "table", and the name
+MOST_CAUSES, MOST_CASES_OF_CAUSE = 50, 10  # the table under them has all
+# Under the answer, the first screen has at most so many sentences on each of these topics.
+FIRST_SCREEN = {"history": 3, "fastest": 3, "cost": 1, "params": 1, "right": 3}
+MOST_NAMED = 4  # a sentence that names more variants is not about any one of them, unless it is a caution
+
+
+@dataclass(frozen=True)
+class VariantView:
+    name: str
+    anchor: str
+    table: Table
+    figures: list[tuple[str, str]]
+    """From its best row in the summary: the title and text of each cell."""
+    statements: list[Statement]
+    series: list[str]
+    """Its own and those that it is measured against, which its chart shows at first."""
+    chart: Chart | None
+    own_charts: list[Chart]
+
+
+@dataclass(frozen=True)
+class CauseOfFailure:
+    status: str
+    count: int
+    variants: str
+    cases: list[tuple[str, str, str]]
+    """The first few: what each is, its message and its command."""
+    unlisted: int
+
+
+@dataclass(frozen=True)
+class Outline:
+    anchor: str
+    chapter: Chapter
+    stems: FileStems
+
+    @property
+    def part(self) -> Part:
+        assert self.chapter.part, "the parts side by side have only findings, charts and a table"
+        return self.chapter.part
+
+    def figure(self, chart: Chart) -> str:
+        return f"figure-{self.stems['figure', chart.name]}"
+
+    def table(self, table: Table) -> str:
+        return f"table-{self.stems['table', table.name]}"
+
+    def evidence(self, statement: Statement) -> str:
+        """The anchor of what shows it."""
+        anchors = {name: f"{kind}-{stem}" for (kind, name), stem in self.stems.items()}
+        anchors["cases"] = anchors.get("all-cases") or f"{self.anchor}-variants"
+        anchors["failures"] = f"{self.anchor}-failures" if self.causes else anchors["cases"]
+        anchors["provenance"] = f"{self.anchor}-provenance"
+        near = (anchor for name, anchor in anchors.items() if name.startswith(statement.evidence))
+        return anchors.get(statement.evidence) or next(near, f"{self.anchor}-tables")
+
+    @cached_property
+    def topics(self) -> dict[str, list[Statement]]:
+        found = {topic: [each for each in self.chapter.findings if each.topic == topic] for topic in TOPICS}
+        return {topic: statements for topic, statements in found.items() if statements}
+
+    @cached_property
+    def answer(self) -> list[Statement]:
+        """Who is fastest on the first problem, and by how much."""
+        first = self.topics["fastest"][0]
+        return [first, *[each for each in self.topics.get("margin", []) if each.problem == first.problem][:1]]
+
+    @cached_property
+    def also(self) -> list[Statement]:
+        rest = [each for each in self.chapter.findings if each not in self.answer]
+        # What overrides cost in accuracy is by design, and no news.
+        rest = [each for each in rest if each.evidence != "error"]
+        return [
+            each
+            for topic, most in FIRST_SCREEN.items()
+            for each in [s for s in rest if s.topic == topic][:most]
+        ]
+
+    @property
+    def tables(self) -> list[Table]:
+        """Those that no other view has."""
+        return [each for each in self.chapter.tables if not each.name.startswith(("cases-", "failures"))]
+
+    @property
+    def counts(self) -> list[tuple[str, str]]:
+        """How many cases have each status, and whether that is good or bad."""
+        cases = self.part.cases
+        counts = cases.loc[~cases["rejected"], "status"].value_counts()
+        kinds: dict[str, str] = {Status.OK: "good", **dict.fromkeys([*FAILURES, Status.LOST], "bad")}
+        present = (status for status in dict.fromkeys([*STATUSES, *counts.index]) if status in counts)
+        return [(f"{counts[status]:,} {status}", kinds.get(status, "")) for status in present]
+
+    @property
+    def about(self) -> str:
+        part = self.part
+        facts = part.devices, words.clean(part.manifest.workload.name), words.assignments(part.fixed)
+        return " \N{MIDDLE DOT} ".join(filter(None, facts))
+
+    @property
+    def facts(self) -> list[tuple[str, list[str]]]:
+        return provenance.facts(self.part)
+
+    @property
+    def config(self) -> str:
+        return words.clean(self.part.manifest.config_text)
+
+    @cached_property
+    def variants(self) -> list[VariantView]:
+        part, charts = self.part, self.chapter.charts
+        tables = {table.name: table for table in self.chapter.tables}
+        main = next(
+            (chart for chart in charts if chart.name.startswith("latency-")), charts[0] if charts else None
+        )
+        named = [(statement, set(words.named_in(statement.text))) for statement in self.chapter.findings]
+        named = [
+            (s, names) for s, names in named if len(names) <= MOST_NAMED or s.topic in ("right", "warning")
+        ]
+        peers = part.standings.groupby("variant")["peer"].unique()
+        views = []
+        for variant, rows in part.cases[["variant", "series", "label"]].groupby("variant", sort=False):
+            own, table = set(rows["series"]), tables[f"cases-{variant}"]
+            names = {variant, *own, *rows["label"]}
+            rivals = {peer for peer in [part.baseline, *peers.get(variant, [])] if isinstance(peer, str)}
+            views.append(
+                VariantView(
+                    variant,
+                    f"variant-{self.stems['table', table.name].replace('cases-', '', 1)}",
+                    table,
+                    _row(tables["summary"], names),
+                    [statement for statement, mentioned in named if mentioned & names],
+                    sorted(own) + sorted(rivals - own),
+                    main,
+                    [chart for chart in charts if own.intersection(chart.series)],
+                )
+            )
+        return views
+
+    @cached_property
+    def causes(self) -> list[CauseOfFailure]:
+        untimed = self.chapter.untimed
+        if untimed is None:
+            return []
+        causes = []
+        for _, rows in untimed[untimed["cause"] <= MOST_CAUSES].groupby("cause"):
+            listed = rows[["name", "where", "detail", "command"]][:MOST_CASES_OF_CAUSE].to_numpy()
+            cases = [
+                (f"{name} at {where}" if where else name, text, run) for name, where, text, run in listed
+            ]
+            variants = words.names(rows["variant"], 4)
+            causes.append(
+                CauseOfFailure(
+                    rows["status"].iloc[0], rows["count"].sum(), variants, cases, len(rows) - len(cases)
+                )
+            )
+        return causes
+
+
+def _row(summary: Table, names: set[str]) -> list[tuple[str, str]]:
+    labels = summary.columns[summary.keys - 1].cells
+    rows = [row for row, label in enumerate(labels) if label in names][:1]
+    columns = summary.columns[summary.keys - (len(names) > 1) :]  # with several rows, it says which
+    return [(column.title, column.texts[row]) for row in rows for column in columns if column.texts[row]]

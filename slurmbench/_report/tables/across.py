@@ -1,0 +1,57 @@
+"""Tables with a row for each point and a column for each variant."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import pandas as pd
+
+from slurmbench._analysis import ranking
+from slurmbench._analysis.parts import Part
+from slurmbench._report.table import Column, Table
+from slurmbench._report.tables.columns import (
+    DIGITS,
+    MARKS,
+    TIME_DIGITS,
+    across_problems,
+    of_axes,
+    time_cells,
+)
+
+
+def side_by_side(part: Part) -> Iterator[Table]:
+    if len(part.points) == 1:
+        return
+    cases, shown = part.cases, part.shown.join(part.standings["outcome"])
+    best = " Each variant is at its best params." if (cases["setting"] != "").any() else ""
+    caption = f"Median time of one call.{best} {MARKS}"
+    yield _table(part, shown, "time_ms", Table("time", "Time (ms)", caption, [], unit="ms"))
+    if (cases["on_gpu"] & cases["total_ms"].notna()).any():
+        totals = ranking.one_for_each(cases, ranking.fastest_settings(cases, "total_ms"))
+        totals = totals.join(ranking.standings(cases, "total_ms")["outcome"])
+        caption = f"Allocation, copies both ways and the kernel.{best} {MARKS}"
+        yield _table(
+            part, totals, "total_ms", Table("total", "Time with copies (ms)", caption, [], unit="ms")
+        )
+    if cases.loc[cases["variant"] != part.baseline, "speedup"].notna().any():
+        caption = f"The baseline's time over the variant's.{best}{across_problems(part)}"
+        yield _table(part, shown, "speedup", Table("speedup", f"Speedup over {part.baseline}", caption, []))
+    if cases["tflops"].notna().any():
+        caption = f"Each variant's own problem is counted.{best}"
+        yield _table(part, shown, "tflops", Table("tflops", "TFLOP/s", caption, [], unit="TFLOP/s"))
+
+
+def _table(part: Part, shown: pd.DataFrame, column: str, empty: Table) -> Table:
+    """Fills the empty table from one column of the cases, of which each series has one at a point."""
+    points, columns = range(len(part.points)), []
+    digits = TIME_DIGITS if empty.unit == "ms" else DIGITS
+    measure = f"{empty.name} ({empty.unit})" if empty.unit else empty.name
+    shown = shown[["point", "problem", "series", "status", "outcome", column]]
+    for (problem, series), rows in shown.groupby(["problem", "series"], sort=False):
+        cells, marks = time_cells(rows.set_index("point").reindex(points), column)
+        columns.append(
+            Column(series, cells, digits, problem * (len(part.problems) > 1), marks, measure=measure)
+        )
+    columns.sort(key=lambda each: part.problems.index(each.group) if each.group else 0)
+    return replace(empty, columns=[*of_axes(part, points), *columns], keys=len(part.points.columns))

@@ -1,0 +1,50 @@
+"""What metrics.parquet adds to the tables of cases."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from slurmbench._analysis import words
+from slurmbench._analysis.parts import Part
+from slurmbench._model.columns import METRICS
+from slurmbench._report.table import Column, Table
+from slurmbench._report.tables.columns import (
+    TIME_DIGITS,
+    of_numbers,
+)
+
+
+def launches(part: Part) -> Iterator[Table]:
+    """At the point where the variants are set side by side."""
+    best = part.best
+    largest = best[best["point"] == part.common_point]
+    rows = largest[["case_id", "label", "where"]].merge(part.results.metrics.astype({"case_id": object}))
+    if rows.empty:
+        return
+    where = f" at {rows['where'].iloc[0]}" if len(part.points) > 1 else ""
+    keys = ["label", "launch", "kernel"]
+    traced = rows[(rows["source"] == "trace") & rows["metric"].isin(["duration", "time_share"])]
+    if set(traced["metric"]) == {"duration", "time_share"}:
+        wide = traced.pivot_table("value", keys, "metric", sort=False).reset_index()
+        columns = [
+            *_launch_keys(wide),
+            of_numbers(wide, "time (ms)", "duration", TIME_DIGITS, 1e-3),
+            of_numbers(wide, "share (%)", "time_share", unit=0.01),
+        ]
+        yield Table("launches", "Launches", f"The kernels that one call launches{where}.", columns)
+    native = rows[rows["metric"].isin(part.manifest.profile.metrics)]
+    native = native[~native["metric"].isin(METRICS)]
+    if not native.empty:
+        metric, unit = (
+            Column(name, [words.clean(text) for text in native[name]]) for name in ("metric", "unit")
+        )
+        columns = [*_launch_keys(native), metric, of_numbers(native, "value", "value", TIME_DIGITS), unit]
+        caption = f"The profiler's own metrics{where}. metrics.parquet has every point."
+        yield Table("native", "Native metrics", caption, columns)
+
+
+def _launch_keys(rows: pd.DataFrame) -> list[Column]:
+    kernels = Column("kernel", [words.clean(kernel) for kernel in rows["kernel"]])
+    return [Column("variant", rows["label"].tolist()), of_numbers(rows, "launch", "launch", 0), kernels]

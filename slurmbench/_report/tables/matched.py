@@ -1,0 +1,47 @@
+"""The table of several runs side by side."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from slurmbench._analysis import matching
+from slurmbench._analysis.parts import Part
+from slurmbench._report.table import Column, Table, filled
+from slurmbench._report.tables.columns import (
+    DIGITS,
+    TIME_DIGITS,
+    time_cells,
+)
+
+
+def table(parts: Sequence[Part], rows: pd.DataFrame) -> Table:
+    """`rows` is from `matching.matched`. Those whose status changed come first."""
+    statuses = rows.filter(regex="^status_")
+    present = statuses.where(statuses != matching.ABSENT)
+    rows = rows.iloc[(present.nunique(axis=1) < 2).argsort(kind="stable")]
+    keys = [Column("variant", rows["label"].tolist()), *filled([Column("point", rows["where"].tolist())])]
+    times, speedups = [], []
+    for index, part in enumerate(parts):
+        own = rows.assign(status=rows[f"status_{index}"], outcome=None)
+        cells, marks = time_cells(own, f"time_{index}")
+        marks |= {row: "absent" for row, cell in enumerate(cells) if cell == matching.ABSENT}
+        times.append(
+            Column(
+                part.name,
+                cells,
+                TIME_DIGITS,
+                "time (ms)",
+                marks,
+                key=f"time_{index + 1}",
+                measure="time (ms)",
+            )
+        )
+        if index:
+            cells, group = rows[f"speedup_{index}"].tolist(), f"speedup over {parts[0].name}"
+            speedups.append(
+                Column(part.name, cells, DIGITS, group, key=f"speedup_{index + 1}", measure="speedup")
+            )
+    caption = "Every case of any of them. For verdicts that allow for noise, use slurmbench compare."
+    return Table("matched", "Side by side", caption, [*keys, *times, *filled(speedups)], len(keys))

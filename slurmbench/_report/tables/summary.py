@@ -1,0 +1,68 @@
+"""The table with a row for each variant."""
+
+from __future__ import annotations
+
+from slurmbench._analysis import bounds, ranking
+from slurmbench._analysis.parts import Part
+from slurmbench._report.table import Column, Table, filled
+from slurmbench._report.tables.columns import (
+    MARKS,
+    MIB,
+    TIME_DIGITS,
+    across_problems,
+    of_errors,
+    of_numbers,
+    of_problem,
+    time_cells,
+)
+
+
+def summary(part: Part) -> Table:
+    if len(part.points) == 1:
+        return _ranking(part)
+    rows = ranking.summary(part.cases, part.standings)
+    best = bounds.with_bounds(part.best)
+    largest = best[best["point"] == part.common_point]
+    bound = dict(zip(zip(largest["problem"], largest["series"], strict=True), largest["bound"], strict=True))
+    keys = of_problem(part, rows)
+    columns = [
+        *keys,
+        Column("variant", rows["series"].tolist()),
+        Column("ok", [f"{ok}/{cases}" for ok, cases in zip(rows["ok"], rows["cases"], strict=True)]),
+        of_numbers(rows, "wins", "wins", 0),
+        of_numbers(rows, "ties", "ties", 0),
+        of_numbers(rows, f"speedup over {part.baseline}", "speedup"),
+        of_numbers(rows, "speedup over library", "over_peer"),
+        of_numbers(rows, "best TFLOP/s", "tflops"),
+        *of_errors(rows),
+        Column("bound by", [bound.get(key) for key in zip(rows["problem"], rows["series"], strict=True)]),
+    ]
+    caption = (
+        "Each variant at its best params. Speedups are geometric means over the points where it is ok; "
+        "library means the fastest library variant on the same problem and device. Errors are the largest "
+        f"seen, and the bound is at {part.wheres[part.common_point or 0]}."
+    )
+    return Table("summary", "Summary", caption + across_problems(part), filled(columns), len(keys) + 1)
+
+
+def _ranking(part: Part) -> Table:
+    """The summary of a run with one point: every case, fastest first."""
+    rows = bounds.with_bounds(part.cases[~part.cases["rejected"]]).join(part.standings["outcome"])
+    rows["over_peer"] = ranking.over_library(rows)
+    order = {problem: index for index, problem in enumerate(ranking.problems(rows))}
+    rows = rows.assign(order=rows["problem"].map(order)).sort_values(["order", "time_ms"], kind="stable")
+    cells, marks = time_cells(rows, "time_ms")
+    keys = of_problem(part, rows)
+    columns = [
+        *keys,
+        Column("variant", rows["label"].tolist()),
+        Column("time (ms)", cells, TIME_DIGITS, marks=marks, key="time_ms"),
+        of_numbers(rows, "total (ms)", "total_ms", TIME_DIGITS),
+        of_numbers(rows, f"speedup over {part.baseline}", "speedup"),
+        of_numbers(rows, "speedup over library", "over_peer"),
+        of_numbers(rows, "TFLOP/s", "tflops"),
+        of_numbers(rows, "memory (MiB)", "peak_memory_bytes", unit=MIB),
+        *of_errors(rows),
+        Column("bound by", rows["bound"].tolist()),
+    ]
+    return Table("summary", "Summary", MARKS + across_problems(part), filled(columns), len(keys) + 1)
