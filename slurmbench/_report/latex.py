@@ -13,6 +13,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
+from slurmbench._report import wrapping
 from slurmbench._report.table import BOLD, SUFFIXES, Column, Table
 
 # In points: the text of a one-column article, and one of two columns. The file has a layout for each.
@@ -47,7 +48,6 @@ _ESCAPES = str.maketrans(
         "*": "{*}",
     }
 )
-_PIECE = re.compile(r"[^ _/]*[ _/]|[^ _/]+")  # a line may break after each of these
 _OPENING = (
     r"\begingroup\fontsize{8}{9.5}\selectfont\setlength{\tabcolsep}{" + f"{PADDING}pt}}%\n"
     r"\providecommand{\toprule}{\hline}\providecommand{\midrule}{\hline}\providecommand{\bottomrule}{\hline}%"
@@ -107,13 +107,7 @@ def _wrap(text: str, room: float) -> list[str]:
         return [text]
     # A cell gets about a third of a block's lines at most.
     longest = min(LONGEST_CELL, int(MOST_LINES / 3 * room / _OTHER_WIDTH))
-    lines = [""]
-    for piece in _PIECE.findall(text if len(text) <= longest else text[:longest] + " ..."):
-        for part in [piece] if _width(piece.rstrip()) <= room else piece:
-            if lines[-1] and _width((lines[-1] + part).rstrip()) > room:
-                lines.append("")
-            lines[-1] += part
-    return [line.strip() for line in lines]
+    return wrapping.wrap(text if len(text) <= longest else text[:longest] + " ...", room, _width)
 
 
 def _stacked(lines: Sequence[str], align: str, at: str) -> str:
@@ -125,17 +119,18 @@ def _stacked(lines: Sequence[str], align: str, at: str) -> str:
 
 
 def _set(column: Column, room: float) -> _SetColumn:
-    align, cells, widest = "r" if column.numeric else "l", [], 0.0
-    for row, (cell, text) in enumerate(zip(column.cells, column.texts, strict=True)):
-        lines = _wrap(text, room) if isinstance(cell, str) else [text]
-        latex, width = _stacked(lines, align, "t") if isinstance(cell, str) else text, max(map(_width, lines))
-        if mark := column.marks.get(row):
-            latex = (rf"\textbf{{{latex}}}" if mark in BOLD else latex) + SUFFIXES.get(mark, "")
-            width = width * (_BOLDER if mark in BOLD else 1) + _width(SUFFIXES.get(mark, ""))
-        cells.append((len(lines), latex))
-        widest = max(widest, width)
+    align = "r" if column.numeric else "l"
+    cells, widths = [(1, text) for text in column.texts], list(map(_width, column.texts))
+    for row in (row for row, cell in enumerate(column.cells) if isinstance(cell, str)):
+        lines = _wrap(column.texts[row], room)
+        cells[row], widths[row] = (len(lines), _stacked(lines, align, "t")), max(map(_width, lines))
+    for row, mark in column.marks.items():
+        (depth, latex), suffix = cells[row], SUFFIXES.get(mark, "")
+        cells[row] = depth, (rf"\textbf{{{latex}}}" if mark in BOLD else latex) + suffix
+        widths[row] = widths[row] * (_BOLDER if mark in BOLD else 1) + _width(suffix)
+    widest = max(widths, default=0)
     # A title breaks between its words rather than widen the column.
-    word = max((_width(piece.rstrip()) for piece in _PIECE.findall(_settable(column.title))), default=0)
+    word = max(map(_width, re.split(r" |(?<=_)", _settable(column.title))))
     title = _wrap(column.title, min(room, max(widest, word, 45)))
     return _SetColumn(column.group, align, title, cells, max(widest, *map(_width, title)) + 2 * PADDING)
 

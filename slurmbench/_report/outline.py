@@ -143,7 +143,7 @@ class Outline:
                     variant,
                     f"variant-{self.stems['table', table.name].replace('cases-', '', 1)}",
                     table,
-                    _row(tables["summary"], names),
+                    _row(tables["summary"], variant, names),
                     [statement for statement, mentioned in named if mentioned & names],
                     sorted(own) + sorted(rivals - own),
                     main,
@@ -172,8 +172,9 @@ class Outline:
         return causes
 
 
-def _row(summary: Table, names: set[str]) -> list[tuple[str, str]]:
+def _row(summary: Table, variant: str, names: set[str]) -> list[tuple[str, str]]:
     labels = summary.columns[summary.keys - 1].cells
     rows = [row for row, label in enumerate(labels) if label in names][:1]
-    columns = summary.columns[summary.keys - (len(names) > 1) :]  # with several rows, it says which
+    is_one_of_several = any(labels[row] != variant for row in rows)
+    columns = summary.columns[summary.keys - is_one_of_several :]
     return [(column.title, column.texts[row]) for row in rows for column in columns if column.texts[row]]

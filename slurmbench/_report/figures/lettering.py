@@ -6,7 +6,6 @@ is set once, and labels are put together from those.
 
 from __future__ import annotations
 
-import re
 from functools import cache, lru_cache
 
 import numpy as np
@@ -14,9 +13,10 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.path import Path
 from matplotlib.textpath import TextPath, text_to_path
 
+from slurmbench._report import wrapping
+
 SIZE = 7.5
 LEADING = 1.25  # from one line to the next, in sizes
-_PIECE = re.compile(r"[^ _/]*[ _/]|[^ _/]+")  # a line may break after each of these
 
 
 @cache
@@ -57,14 +57,7 @@ def outline(text: str, bold: bool) -> Path:
 
 
 def wrap(text: str, room: float, size: float = SIZE, bold: bool = False) -> list[str]:
-    """Lines that fit. Nothing is left out, as long names tend to differ in only one place."""
-    lines = [""]
-    for piece in _PIECE.findall(" ".join(text.split())):
-        for part in [piece] if width(piece.rstrip(), size, bold) <= room else piece:
-            if lines[-1] and width((lines[-1] + part).rstrip(), size, bold) > room:
-                lines.append("")
-            lines[-1] += part
-    return [line.strip() for line in lines if line.strip()]
+    return wrapping.wrap(text, room, lambda line: width(line, size, bold))
 
 
 def widest(lines: list[str], size: float = SIZE, bold: bool = False) -> float:
