@@ -63,12 +63,16 @@ def report(*runs: str | Path, formats: Sequence[str] = ("png",)) -> Path:
 
 
 def compare(
-    old: str | Path, new: str | Path, *, threshold: float = 0.05, relative: bool = False
+    old: str | Path, new: str | Path | None = None, *, threshold: float = 0.05, relative: bool = False
 ) -> pandas.DataFrame:
-    """A verdict for each case, with the ratio of the times and its interval."""
+    """A verdict for each case, with the ratio of the times and its interval.
+
+    Without `new`, the first revision of `old` is compared with its last.
+    """
     from slurmbench._analysis.compare import compare_runs
     from slurmbench._analysis.load import load_results
     from slurmbench._collect.freshness import current_results
 
-    before, after = (load_results(current_results(run)) for run in (old, new))
+    before = load_results(current_results(old))
+    after = None if new is None else load_results(current_results(new))
     return compare_runs(before, after, threshold=threshold, relative=relative)

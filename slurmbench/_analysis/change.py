@@ -13,9 +13,7 @@ from statistics import NormalDist
 import numpy as np
 import pandas as pd
 
-from slurmbench._analysis.parts import flagged
 from slurmbench._analysis.ranking import DEVICE_JITTER_MS
-from slurmbench._model.status import Flag
 
 FALSE_ALARMS = 0.01  # the chance that any case of an unchanged run is called changed
 Z_95 = NormalDist().inv_cdf(0.975)
@@ -35,7 +33,7 @@ SCATTER_WITHOUT_INTERVAL = 0.03  # unless a device's timer gave several samples,
 
 
 def with_scatter(cases: pd.DataFrame) -> pd.DataFrame:
-    """Adds `value` to compare, the `variance` of its logarithm, `per_jitter` and `busy`.
+    """Adds `value` to compare, the `variance` of its logarithm, and `per_jitter`.
 
     A jitter of j ms adds j² times `per_jitter` to the variance. A screened time has no value.
     """
@@ -44,7 +42,6 @@ def with_scatter(cases: pd.DataFrame) -> pd.DataFrame:
         value=cases["time_ms"].mask(cases["screened"]),
         variance=np.array([_scatter(*row) ** 2 for row in taken.itertuples(False, None)], float),
         per_jitter=cases["time_ms"] ** -2,
-        busy=flagged(cases, Flag.BUSY_CPU),
     )
 
 

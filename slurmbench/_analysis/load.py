@@ -49,7 +49,20 @@ def load_results(folder: Path) -> Results:
             cases[name] = float("nan") if kind == "float64" else None
     has_metrics = (folder / METRICS).is_file()
     metrics = _parquet(folder / METRICS) if has_metrics else pd.DataFrame(columns=list(METRIC_COLUMNS))
-    return Results(folder, cases, metrics, manifest)
+    return Results(folder, _with_unchanged_revisions(cases, manifest), metrics, manifest)
+
+
+def _with_unchanged_revisions(cases: pd.DataFrame, manifest: Manifest) -> pd.DataFrame:
+    """A revision with an earlier one's files is not measured again. If it has no rows, it gets that one's."""
+    if "revision" in manifest.workload.axes:
+        return cases
+    for variant, listed in manifest.revisions.items():
+        for revision in (revision for revision in listed if revision.same_as):
+            own = cases[cases["variant"] == variant]
+            if not (own["revision"] == revision.name).any():
+                copies = own[own["revision"] == revision.same_as].assign(revision=revision.name)
+                cases = pd.concat([cases, copies], ignore_index=True)
+    return cases
 
 
 def _manifest(folder: Path) -> Manifest:

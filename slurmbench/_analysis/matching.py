@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, timezone
 
 import pandas as pd
 
@@ -97,30 +97,34 @@ def shared(table: pd.DataFrame) -> pd.Series:
 
 
 def sentences(parts: Sequence[Part], table: pd.DataFrame) -> list[str]:
-    """For each part against the first: changes of status, then speed, then the cases that only one has."""
+    """Each part against the first, from the last: changes of status, then speed, then what only one has."""
     if not shared(table).any():
         return ["No case was measured in more than one of these, so each stands alone."]
-    found = []
+    statuses, speeds, lacking = [], [], []
     first, old = words.name(parts[0].name), table["status_0"]
-    for index, part in list(enumerate(parts))[1:]:
+    for index, part in reversed(list(enumerate(parts))[1:]):
         other, new = words.name(part.name), table[f"status_{index}"]
         changed = table[(old != new) & (old != ABSENT) & (new != ABSENT)]
         changed = changed.iloc[(changed["status_0"] != Status.OK).argsort(kind="stable")]
         for (was, now), rows in changed.groupby(["status_0", f"status_{index}"], sort=False):
-            found.append(f"{words.cases_of(rows['variant'])} went from {was} in {first} to {now} in {other}.")
+            statuses.append(
+                f"{words.cases_of(rows['variant'])} went from {was} in {first} to {now} in {other}."
+            )
         both = table[table[f"speedup_{index}"].notna()]
         if not both.empty:
             speedups = both[f"speedup_{index}"]
             doubt = doubt_about(pd.DataFrame({"flags": [*both["flags_0"], *both[f"flags_{index}"]]}))
-            found.append(
-                f"{other} is {words.relative(ranking.geometric_mean(speedups))} than {first}, by the "
-                f"geometric mean of {words.count(len(both), 'case')} ok in both "
-                f"({words.span(speedups)}){doubt}."
+            mean = ranking.geometric_mean(speedups)
+            level = words.factor(max(mean, 1 / mean)) == words.factor(1)
+            spread = "" if words.relative(mean) == words.span(speedups) else f" ({words.span(speedups)})"
+            speeds.append(
+                f"{other} is {'level with' if level else words.relative(mean) + ' than'} {first}, by the "
+                f"geometric mean of {words.count(len(both), 'case')} ok in both{spread}{doubt}."
             )
         for has, lacks, own, missing in ((first, other, old, new), (other, first, new, old)):
             if not (rows := table[(own != ABSENT) & (missing == ABSENT)]).empty:
-                found.append(f"{has} has {words.cases_of(rows['variant'])} that {lacks} lacks.")
-    return found
+                lacking.append(f"{has} has {words.cases_of(rows['variant'])} that {lacks} lacks.")
+    return [*statuses, *speeds, *lacking]
 
 
 def by_date(parts: Sequence[Part]) -> dict[str, list[tuple[datetime, Part]]]:
@@ -132,9 +136,10 @@ def by_date(parts: Sequence[Part]) -> dict[str, list[tuple[datetime, Part]]]:
             created = datetime.fromisoformat(part.manifest.created.replace("Z", "+00:00"))
         except ValueError:
             continue
+        created = created.astimezone(timezone.utc)
         named.setdefault(words.clean(part.manifest.name), []).append((created, part))
     return {
-        name: sorted(dated, key=lambda pair: pair[0].timestamp())
+        name: sorted(dated, key=lambda pair: pair[0])
         for name, dated in named.items()
         if name and len({part.results.folder for _, part in dated}) > 1
     }

@@ -19,6 +19,7 @@ Beside the result columns, a part's cases have:
     tied       the search could not tell it from another leader
     outranked  screened, while another setting there was timed in full; so it cannot be the best
     rejected   a setting that the search tried and found not to work, which is no fault of the run
+    busy       timed on busy cores
     ok, timed, library, tensor_cores, on_gpu
     peak_flops, peak_bytes   the ceilings that the case's job measured on its device, per second
     peak_dtype               the dtype of peak_flops
@@ -37,7 +38,7 @@ import numpy as np
 import pandas as pd
 
 from slurmbench._analysis import points as grid
-from slurmbench._analysis import ranking, tuning, words
+from slurmbench._analysis import ranking, revisions, tuning, words
 from slurmbench._analysis.load import Results
 from slurmbench._analysis.points import Assignment
 from slurmbench._model.columns import LATER, RESULT_COLUMNS
@@ -96,6 +97,10 @@ class Part:
         return tuning.settings(self.cases)
 
     @cached_property
+    def history(self) -> pd.DataFrame:
+        return revisions.history(self.every)
+
+    @cached_property
     def common_point(self) -> int | None:
         return ranking.common_point(self.cases)
 
@@ -142,6 +147,7 @@ def make_part(results: Results, name: str = "", chosen: pd.Series | None = None)
     stored = results.cases if chosen is None else results.cases[chosen]
     cases = _result_columns(stored, manifest)
     cases["timed"] = cases["status"].isin(TIMED) & (cases["time_ms"] > 0)
+    cases["busy"] = flagged(cases, Flag.BUSY_CPU)
     cases["ok"] = cases["timed"] & (cases["status"] == Status.OK)
     cases[_TIMES] = cases[_TIMES].where(cases["timed"], axis=0)
 
@@ -259,5 +265,5 @@ def _add_hardware(cases: pd.DataFrame, values: list[Assignment], manifest: Manif
     # On a GPU, a case that beats its ceiling has faster arithmetic, such as TF32. On a CPU, the
     # ceiling itself is low: it was measured on busy cores, or by a BLAS that does not suit them.
     beaten = cases["tflops"] * 1e12 > BEATEN * cases["peak_flops"]
-    doubted = (beaten | flagged(cases, Flag.BUSY_CPU)).groupby(cases["device"]).transform("any")
+    doubted = (beaten | cases["busy"]).groupby(cases["device"]).transform("any")
     cases["peak_holds"] = ~beaten & (cases["on_gpu"] | ~doubted)

@@ -123,6 +123,10 @@ def cases_of(variants: Collection[str]) -> str:
     return f"{count(len(variants), 'case')} of {names(variants, 4)}"
 
 
+def commit(revision: str, subject: str) -> str:
+    return clean(f"{revision} (\u201c{subject}\u201d)" if subject else revision)
+
+
 def value_text(value: Any) -> str:
     if isinstance(value, bool):
         return str(value).lower()

@@ -70,7 +70,12 @@ def _share(text: str) -> float:
 @app.command()
 def compare(
     old: Annotated[str, typer.Argument(metavar="OLD", help="A run, a bare name or a results folder.")],
-    new: Annotated[str, typer.Argument(metavar="NEW", help="Likewise.")],
+    new: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[NEW]", help="Likewise. Without it, OLD's first revision is compared with its last."
+        ),
+    ] = None,
     threshold: Annotated[
         str, typer.Option(metavar="SHARE", help="The least change that counts, as 5% or 0.05.")
     ] = "5%",
@@ -80,7 +85,7 @@ def compare(
     markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown for a pull request.")] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Give a verdict for each case of two runs. Exits with 3 on a regression."""
+    """Give a verdict for each case of two runs, or of one run's revisions. Exits with 3 on a regression."""
     from slurmbench._analysis.compare import compare_runs
     from slurmbench._analysis.load import load_results
     from slurmbench._collect.freshness import current_results
@@ -89,9 +94,10 @@ def compare(
     if markdown and as_json:
         raise InputError("give --markdown or --json, not both")
     share = _share(threshold)
-    before, after = (load_results(current_results(run)) for run in (old, new))
+    before = load_results(current_results(old))
+    after = None if new is None else load_results(current_results(new))
     table = compare_runs(before, after, threshold=share, relative=relative)
-    verdicts = Verdicts(before.folder.name, after.folder.name, share, relative, table)
+    verdicts = Verdicts(table.attrs["old"], table.attrs["new"], share, relative, table)
     if as_json or markdown:
         print(verdicts.json() if as_json else verdicts.markdown())
     else:
@@ -99,4 +105,6 @@ def compare(
     if table["regression"].any():
         raise typer.Exit(REGRESSION_STATUS)
     if (table["verdict"] == "pending").any():
-        raise SlurmbenchError(f"{after.folder.name} has not finished", "Wait with: slurmbench collect --wait")
+        raise SlurmbenchError(
+            f"{(after or before).folder.name} has not finished", "Wait with: slurmbench collect --wait"
+        )

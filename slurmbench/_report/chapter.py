@@ -12,6 +12,7 @@ from slurmbench._analysis.findings import Statement, findings
 from slurmbench._analysis.parts import Part
 from slurmbench._report import tables
 from slurmbench._report.chart import Chart
+from slurmbench._report.charts import history
 from slurmbench._report.charts import matched as matched_chart
 from slurmbench._report.charts.looks import Looks
 from slurmbench._report.table import Table
@@ -42,5 +43,5 @@ def of_part(part: Part, charts: list[Chart]) -> Chapter:
 def side_by_side(parts: Sequence[Part], looks: Looks) -> Chapter:
     rows = matching.matched(parts)
     said = [Statement("matched", "matched", text) for text in matching.sentences(parts, rows)]
-    charts = [matched_chart.chart(parts, looks, rows)]
+    charts = [*history.by_date(parts, looks), matched_chart.chart(parts, looks, rows)]
     return Chapter(None, said, [matched_table.table(parts, rows)], [chart for chart in charts if chart])

@@ -69,7 +69,9 @@ class Outline:
         anchors["failures"] = f"{self.anchor}-failures" if self.causes else anchors["cases"]
         anchors["provenance"] = f"{self.anchor}-provenance"
         near = (anchor for name, anchor in anchors.items() if name.startswith(statement.evidence))
-        return anchors.get(statement.evidence) or next(near, f"{self.anchor}-tables")
+        return anchors.get(statement.evidence) or next(
+            near, anchors.get("best" if statement.topic == "params" else "summary", self.anchor)
+        )
 
     @cached_property
     def topics(self) -> dict[str, list[Statement]]:
@@ -78,7 +80,9 @@ class Outline:
 
     @cached_property
     def answer(self) -> list[Statement]:
-        """Who is fastest on the first problem, and by how much."""
+        """What the revisions changed; or else who is fastest on the first problem, and by how much."""
+        if "history" in self.topics:
+            return self.topics["history"][:2]
         first = self.topics["fastest"][0]
         return [first, *[each for each in self.topics.get("margin", []) if each.problem == first.problem][:1]]
 
@@ -125,9 +129,8 @@ class Outline:
     def variants(self) -> list[VariantView]:
         part, charts = self.part, self.chapter.charts
         tables = {table.name: table for table in self.chapter.tables}
-        main = next(
-            (chart for chart in charts if chart.name.startswith("latency-")), charts[0] if charts else None
-        )
+        by_name = {chart.name: chart for chart in charts}
+        main = next((chart for chart in charts if chart.name.startswith("latency-")), by_name.get("overview"))
         named = [(statement, set(words.named_in(statement.text))) for statement in self.chapter.findings]
         named = [
             (s, names) for s, names in named if len(names) <= MOST_NAMED or s.topic in ("right", "warning")

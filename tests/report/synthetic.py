@@ -24,7 +24,7 @@ _TYPES = {int: "int", float: "float", str: "str", bool: "bool"}
 def case(variant, time_ms=1.0, point=None, *, params=None, override=None, spread=0.002, **columns):
     """A row of results.parquet. Its samples lie evenly within `spread` of `time_ms`."""
     point, params, override = point or {"n": 1}, params or {}, override or {}
-    identity = json.dumps([variant, point, params, override])
+    identity = json.dumps([variant, point, params, override, *filter(None, [columns.get("revision")])])
     row = {
         "case_id": hashlib.sha256(identity.encode()).hexdigest()[:12],
         "variant": variant,
@@ -191,3 +191,33 @@ def random_run(seed):
                 columns |= {"profiler": "ncu", "peak_memory_bytes": rng.choice([0, 4096]), "approx_error": 0}
             rows.append(case(name, time_ms, point, params=params, override=override, **columns))
     return rows, {"baseline": rng.choice(["v0", None]), "variants": variants}
+
+
+def searched(variant, point, settings, time, leaders=2):
+    """A search's trials, in order. `time` gives a setting's time, or the status that it failed with."""
+    outcomes = [time(**each) for each in settings]
+    best = sorted(outcome for outcome in outcomes if not isinstance(outcome, str))[:leaders]
+    return [
+        case(variant, point=point, params=each, trial=trial, status=outcome, detail=f"tile<{trial}> failed")
+        if isinstance(outcome, str)
+        else case(
+            variant, outcome, point, params=each, trial=trial, flags=["screened"] * (outcome not in best)
+        )
+        for trial, (each, outcome) in enumerate(zip(settings, outcomes, strict=True), 1)
+    ]
+
+
+def revised(times, points=({"n": 1},)):
+    """(rows, options) of a variant v at the commits c0, c1... Each has a time, or a status."""
+    rows = [
+        case("v", point=point, revision=f"c{index}", status=time)
+        if isinstance(time, str)
+        else case("v", time * point["n"], point, revision=f"c{index}", fingerprint=f"f{index}")
+        for index, time in enumerate(times)
+        for point in points
+    ]
+    commits = [
+        {"name": f"c{index}", "subject": f"Edit {index}", "date": f"2026-01-{index + 1:02}"}
+        for index in range(len(times))
+    ]
+    return rows, {"revisions": {"v": commits}}

@@ -112,3 +112,18 @@ def test_every_setting_has_its_speedup_over_the_library():
 )
 def test_durations_round_before_they_choose_a_unit(ms, text):
     assert words.duration(ms) == text
+
+
+def test_sustained_load_preparation_and_autotuning_are_shown_where_present():
+    measured = {"sustained_ms": 2.3, "energy_j": 1.5, "power_w": 650, "prepare_ms": 40}
+    rows = [case("v", 2, {"n": n}, autotuned='{"add": {"BLOCK": 64}}', **measured) for n in (1, 2)]
+    run = part([*rows, case("plain")])
+    shown, plain = ({each.title: each.texts[0] for each in table.columns} for table in cases.per_variant(run))
+    expected = {"sustained (ms)": "2.300", "energy (J)": "1.50", "power (W)": "650", "prepare (ms)": "40.0"}
+    assert dict(shown.items() - plain.items()).items() >= (expected | {"autotuned": "add: BLOCK=64"}).items()
+    assert not plain.keys() & {*expected, "autotuned"}
+    assert {table.name: table.unit for table in across.side_by_side(run)} == {
+        "time": "ms",
+        "sustained": "ms",
+        "energy": "J",
+    }

@@ -292,3 +292,14 @@ def test_any_run_gives_whole_sentences_and_true_winners(seed):
         rivals = rivals[(rivals["problem"] == winner.problem) & (rivals["series"] != winner.series)]
         assert winner.status == "ok"
         assert rivals["time_ms"].min() > 1.01 * winner.time_ms
+
+
+@pytest.mark.parametrize(("arch", "busy", "warned"), [(70, None, True), (70, 0.4, False), (90, None, False)])
+def test_triton_uses_no_tensor_cores_on_a_v100(arch, busy, warned):
+    jobs = [job()]
+    jobs[0]["gpu"]["arch"] = arch
+    rows = [case(name, tensor_utilization=busy) for name in ("mine", "cuda")]
+    warnings = said(rows, "warning", variants={"mine": {"triton": True}}, jobs=jobs)
+    assert [text.split(":")[0] for text in warnings] == [
+        "mine is written in Triton, and current Triton uses no tensor cores on sm_70"
+    ] * warned

@@ -4,7 +4,7 @@ import re
 
 import pytest
 from playwright.sync_api import expect
-from synthetic import case, grid, job, measured, save
+from synthetic import case, grid, job, measured, revised, save, searched
 
 import slurmbench
 from slurmbench._report.build import build
@@ -299,3 +299,26 @@ def test_what_users_wrote_stays_text(visit, tmp_path):
     page.evaluate("dispatchEvent(new Event('beforeprint'))")  # which draws everything
     assert page.locator('img, [href="x"], svg a').count() == 0
     assert page.locator("script").count() == 2  # ours and Plotly
+
+
+def test_a_run_with_revisions_and_a_search_leads_with_the_step(visit, tmp_path):
+    rows, options = revised([1, 1, 2])
+    options["revisions"]["v"][2]["subject"] = MARKUP
+    rows += searched(
+        "tiled", {"n": 1}, grid(a=[1, 2, 3], b=[1, 2]), lambda a, b: "crashed" if a == 3 else a + b / 4
+    )
+    page = visit(slurmbench.report(save(tmp_path / "run", rows, **options)))
+    assert page.inner_text(".answer").startswith(f"c2 (“{MARKUP}”) made v 2.00\u00d7 slower.")
+    expect(page.locator("figure:visible .xtick text")).to_have_text(["c2", "c1", "c0"])
+    assert page.locator("header .badge").all_text_contents() == ["5 ok"]
+    go(page, "variant-tiled")
+    titles = page.locator("figure:visible h3").all_text_contents()
+    assert [title.split(" n=1")[0] for title in titles] == [
+        "Best time of tiled against trials",
+        "Which params of tiled matter",
+        "Time (ms) of tiled by its params",
+        "Time",
+    ]
+    heat = page.locator("figure:visible").nth(2)
+    heat.scroll_into_view_if_needed()
+    expect(heat.locator(".textpoint")).to_have_text(["1.25", "1.50", "2.25", "2.50", "crashed", "crashed"])

@@ -33,7 +33,7 @@ VOLTA = 70
 def findings(part: Part) -> Iterator[Statement]:
     # A search is expected to try settings that fail, or that are too slow to be worth many samples.
     cases = part.cases[~part.cases["rejected"]]
-    yield from _correctness(cases)
+    yield from _correctness(cases, int(part.cases["rejected"].sum()))
     yield from _empty_searches(part.cases)
     yield from _approximations(cases)
     timed = cases[cases["timed"] & ~cases["outranked"]]
@@ -41,7 +41,7 @@ def findings(part: Part) -> Iterator[Statement]:
         yield Statement("warning", evidence, text)
 
 
-def _correctness(cases: pd.DataFrame) -> Iterator[Statement]:
+def _correctness(cases: pd.DataFrame, rejected: int) -> Iterator[Statement]:
     unfinished = cases["searched"] & cases["status"].isin(UNFINISHED)
     searches, cases = cases[unfinished], cases[~unfinished]
     ok = cases[cases["ok"]]
@@ -55,6 +55,7 @@ def _correctness(cases: pd.DataFrame) -> Iterator[Statement]:
         errors = [f"{words.error(error)} (limit {words.error(limit)})" for limit, error in worst.items()]
         text += " the float64 reference"
         text += f"; rel_error is at most {words.listing(errors, 4)}" if errors else ""
+        text += f". That leaves out {words.count(rejected, 'failed trial')} of searches" if rejected else ""
         yield Statement("right", "summary", f"{text}.")
     untimed = cases[~cases["timed"]]
     present = list(untimed["status"].unique())
@@ -104,18 +105,12 @@ def _tensor_cores(part: Part, timed: pd.DataFrame) -> Iterator[tuple[str, str]]:
         text += f" (at most {words.percent(rows['tensor_utilization'].max())} busy)"
         yield "counters", f"{words.name(variant)} is declared to use tensor cores, but {text}."
     voltas = [words.clean(job.gpu.name) for job in part.manifest.jobs if job.gpu and job.gpu.arch == VOLTA]
-    half = timed[timed["device"].isin(voltas) & timed["peak_dtype"].isin(["float16", "bfloat16"])]
-    for variant, rows in half.groupby("variant", sort=False):
+    for variant, rows in timed[timed["device"].isin(voltas)].groupby("variant", sort=False):
         # An older Triton does use them, which the counters would show.
-        if (
-            part.declared(variant).triton
-            and not (rows["tensor_utilization"] >= bounds.IDLE_TENSOR_PIPE).any()
-        ):
-            text = f"is written in Triton, whose current releases use no tensor cores on sm_{VOLTA}"
-            yield (
-                "provenance",
-                f"{words.name(variant)} {text}: any 16-bit matrix products ran on the plain cores.",
-            )
+        used = (rows["tensor_utilization"] >= bounds.IDLE_TENSOR_PIPE).any()
+        if part.declared(variant).triton and not used:
+            text = f"is written in Triton, and current Triton uses no tensor cores on sm_{VOLTA}"
+            yield "provenance", f"{words.name(variant)} {text}: any matrix products ran on the plain cores."
 
 
 def _warnings(part: Part, timed: pd.DataFrame) -> Iterator[tuple[str, str]]:

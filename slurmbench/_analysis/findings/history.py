@@ -12,7 +12,7 @@ from slurmbench._analysis.parts import Part, doubt_about
 
 
 def findings(part: Part) -> Iterator[Statement]:
-    for series, rows in revisions.history(part.every).groupby("series", sort=False):
+    for series, rows in part.history.groupby("series", sort=False):
         for text in _sentences(part, series, rows):
             yield Statement("history", f"revisions-{series}", f"{text}.")
 
@@ -33,9 +33,7 @@ def _sentences(part: Part, series: str, rows: pd.DataFrame) -> Iterator[str]:
     notable = rows[rows["step"] | ~rows["timed"]]
     for revision in listed:
         own = notable[notable["revision"] == words.clean(revision.name)]
-        commit = words.clean(
-            revision.name + (f" (\u201c{revision.subject}\u201d)" if revision.subject else "")
-        )
+        commit = words.commit(revision.name, revision.subject)
         for _, step in own[own["step"]].groupby(own["ratio"] > 1):
             gap = int(step["gap"].max())
             between = (
@@ -44,7 +42,8 @@ def _sentences(part: Part, series: str, rows: pd.DataFrame) -> Iterator[str]:
             )
             yield f"{commit}{between} made {name} {words.span(1 / step['ratio'])}{at(step)}"
         for status, failed in own[~own["timed"]].groupby("status", sort=False):
-            yield f"At {commit}, {name} {UNTIMED.get(status, f'ended as {status}')}{at(failed)}"
+            where = at(failed)
+            yield f"At {commit}, {name} {UNTIMED.get(status, f'ended as {status}')}{where and ','}{where}"
     compared = rows[rows["ratio"].notna()]
     if not compared.empty and not rows["step"].any():
         text = f"No step of over {revisions.STEP:.0%} stands out from the noise in the"

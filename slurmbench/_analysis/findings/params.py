@@ -21,7 +21,7 @@ def findings(part: Part) -> Iterator[Statement]:
         if not contested.empty:
             yield Statement("params", "best", f"{name}: {_best(part, contested)}.")
         if rows["point"].nunique() > 1 and (text := _one_for_all(part.cases, rows)):
-            yield Statement("params", "best", f"{name}: {text}.")
+            yield Statement("params", f"one-setting-{series}", f"{name}: {text}.")
         if len(tuning.swept_params(rows)) > 1 and not contested.empty:
             yield Statement("params", f"params-{series}", f"{name}: {_effects(tuning.effects(contested))}.")
     for series, trials in part.cases[part.cases["trial"].notna()].groupby("series", sort=False):

@@ -121,7 +121,8 @@ class ChartView {
 
   legend(band) {
     const traces = namedTraces(band);
-    const buttons = namesIn(band).map((name) => {
+    const isAlone = this.chart.kind === "rows" && traces.size === 1;
+    const buttons = (isAlone ? [] : namesIn(band)).map((name) => {
       const { look, tag } = traces.get(name);
       const button = element(
         "button",

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from slurmbench._analysis import axes
 from slurmbench._analysis.parts import Part
 from slurmbench._report.chart import Chart
-from slurmbench._report.charts import curves, params, phases, rows, scatter
+from slurmbench._report.charts import curves, history, params, phases, rows, scatter, searches
 from slurmbench._report.charts.looks import Looks
 from slurmbench._report.charts.measures import measures
 
@@ -18,11 +18,13 @@ def of_part(part: Part, looks: Looks) -> list[Chart]:
 
 
 def _candidates(part: Part, looks: Looks) -> Iterator[Chart | None]:
+    yield from history.by_commit(part)
     yield rows.overview(part, looks)
     dimensions = [axes.with_lone_points(part.points, each) for each in axes.dimensions(part.points)]
     lines = [curves.chart(part, looks, measure, each) for measure in measures(part) for each in dimensions]
     yield from lines if any(lines) else rows.single_point(part, looks)
     yield phases.chart(part)
+    yield from searches.charts(part, looks)
     yield from params.charts(part, looks)
     yield from scatter.rooflines(part, looks)
     yield from rows.counters(part, looks)

@@ -49,7 +49,7 @@ def measures(part: Part, every_setting: bool = False) -> Iterator[Quantity]:
 
 
 def _all(part: Part, every_setting: bool) -> Iterator[Quantity]:
-    cases = part.cases[part.cases["timed"]]
+    cases = part.cases[part.cases["timed"] & ~part.cases["outranked"]]
     best = cases if every_setting else part.best
     interval = "Bars are 95% intervals, and often smaller than the markers."
     caption = f"Median time of one call. {interval}"
@@ -69,6 +69,11 @@ def _all(part: Part, every_setting: bool) -> Iterator[Quantity]:
     yield Quantity("tflops", "Throughput", "TFLOP/s", caption, with_values(best, best["tflops"], -1))
     caption = f"One over the median time. {interval}"
     yield Quantity("calls", "Call rate", "calls/s", caption, with_values(best, 1e3 / best["time_ms"], -1))
+    caption = "The mean time of a call while calls run back to back, as in a training job."
+    rows = with_values(best, best["sustained_ms"])
+    yield Quantity("sustained", "Sustained time", "sustained time (ms)", caption, rows)
+    caption = "What the GPU used for one call while calls ran back to back."
+    yield Quantity("energy", "Energy", "energy of a call (J)", caption, with_values(best, best["energy_j"]))
     rows = with_values(best, best["peak_memory_bytes"] / MIB)
     yield Quantity(
         "memory", "Peak memory", "peak memory (MiB)", "Output and scratch, without the inputs.", rows

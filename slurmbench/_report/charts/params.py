@@ -25,7 +25,18 @@ _SHORT: dict[str, str] = {
     Status.BUILD_FAILED: "no build",
     Status.OUT_OF_MEMORY: "memory",
 }
-_COLUMNS = ["point", "series", "swept", "setting", "status", "ok", "time_ms", "time_low_ms", "time_high_ms"]
+_COLUMNS = [
+    "point",
+    "series",
+    "swept",
+    "setting",
+    "status",
+    "ok",
+    "time_ms",
+    "time_low_ms",
+    "time_high_ms",
+    "rejected",
+]
 
 
 def charts(part: Part, looks: Looks) -> Iterator[Chart]:
@@ -94,11 +105,13 @@ def _curve(looks: Looks, where: str, param: str, rows: Sequence[Any]) -> Panel:
     ]
     traces += [trace("best or tied", RING, [row for row in ok if row.leading])] if ok else []
     missing: dict[tuple[str, str], list[str]] = {}
-    for row in (row for row in rows if not row.ok):
+    for row in (row for row in rows if not row.ok and not row.rejected):
         missing.setdefault((row.series, row.status), []).append(words.value_text(row.swept.get(param)))
     remarks = [
         f"{series} is {status} at {label}={', '.join(own)}" for (series, status), own in missing.items()
     ]
+    rejected = sum(row.rejected for row in rows)
+    remarks += [f"{words.count(rejected, 'trial')} failed"] if rejected else []
     y = scales.of_values("time (ms)", [row.time_ms for row in ok])
     return Panel("; ".join(filter(None, [where, *remarks])), x, y, traces)
 

@@ -48,7 +48,7 @@ def overview(part: Part, looks: Looks) -> Chart | None:
     if cases.loc[cases["timed"], "series"].nunique() > 1:  # a lone variant's settings are each other's rivals
         shown = cases.loc[part.shown.index]
     else:
-        shown = cases[~cases["rejected"]]
+        shown = cases[~cases["rejected"] & ~cases["outranked"]]
     at_point: dict[int, list[Any]] = {first: []}
     for row in with_values(shown, shown["time_ms"], 1).sort_values("point", kind="stable").itertuples():
         at_point.setdefault(row.point, []).append(row)

@@ -113,7 +113,7 @@ def _legend(chart: Chart, band: Band) -> list[tuple[list[str], Trace | None]]:
         (lettering.wrap(f"{name} [{trace.tag}]" if trace.tag else name, LEGEND_ROOM), trace)
         for name, trace in named.items()
     ]
-    heading = lettering.wrap(band.heading, LEGEND_ROOM, bold=True)
+    heading = lettering.wrap("" if chart.choices else band.heading, LEGEND_ROOM, bold=True)
     return [(heading, None), *entries] if entries and heading else entries
 
 

@@ -19,6 +19,11 @@ from slurmbench._report.tables.columns import (
     time_cells,
 )
 
+_SUSTAINED = [
+    ("sustained_ms", "sustained", "Sustained time", "ms"),
+    ("energy_j", "energy", "Energy of a call", "J"),
+]
+
 
 def side_by_side(part: Part) -> Iterator[Table]:
     if len(part.points) == 1:
@@ -40,6 +45,13 @@ def side_by_side(part: Part) -> Iterator[Table]:
     if cases["tflops"].notna().any():
         caption = f"Each variant's own problem is counted.{best}"
         yield _table(part, shown, "tflops", Table("tflops", "TFLOP/s", caption, [], unit="TFLOP/s"))
+    for column, name, title, unit in _SUSTAINED:
+        if cases[column].notna().any():
+            own = part.shown.join(ranking.standings(part.best, column)["outcome"])
+            caption = (
+                f"While calls run back to back.{best} Bold is the least of its problem, and = marks a tie."
+            )
+            yield _table(part, own, column, Table(name, f"{title} ({unit})", caption, [], unit=unit))
 
 
 def _table(part: Part, shown: pd.DataFrame, column: str, empty: Table) -> Table:

@@ -20,6 +20,7 @@ from slurmbench._report.tables.columns import (
     of_errors,
     of_numbers,
     of_problem,
+    of_sustained_load,
     of_values,
 )
 
@@ -29,7 +30,7 @@ _UNITS = {"share": ("%", 0.01, DIGITS), "byte/s": ("GB/s", 1e9, DIGITS), "byte":
 
 def every_case(part: Part) -> Table:
     """The main figures of all the variants together, for filtering."""
-    rows = part.cases[~part.cases["rejected"]]
+    rows = _listed(part.cases)
     keys = [Column("variant", rows["label"].tolist()), *of_axes(part, rows["point"])]
     columns = [
         *of_problem(part, rows),
@@ -38,10 +39,17 @@ def every_case(part: Part) -> Table:
         of_numbers(rows, "speedup", "speedup"),
         of_numbers(rows, "TFLOP/s", "tflops"),
         of_numbers(rows, "memory (MiB)", "peak_memory_bytes", unit=MIB),
+        of_numbers(rows, "wall (ms)", "wall_ms"),
+        *of_sustained_load(rows),
         Column("flags", [" ".join(flags) for flags in rows["flags"]]),
     ]
     caption = "Each variant's own table has its other figures."
     return Table("all-cases", "Every case", caption, [*keys, *filled(columns)], len(keys))
+
+
+def _listed(cases: pd.DataFrame) -> pd.DataFrame:
+    """Without the settings that a search rejected, but for one if there is nothing else."""
+    return cases[:1] if cases["rejected"].all() else cases[~cases["rejected"]]
 
 
 def _status(rows: pd.DataFrame) -> Column:
@@ -52,12 +60,16 @@ def _status(rows: pd.DataFrame) -> Column:
 
 
 def per_variant(part: Part) -> Iterator[Table]:
-    cases = bounds.with_bounds(part.cases).assign(over_peer=ranking.over_library(part.cases))
+    """The settings that a search rejected are only counted."""
+    cases = bounds.with_bounds(part.every).assign(over_peer=ranking.over_library(part.cases))
     for variant, rows in cases.groupby("variant", sort=False):
+        caption = _about(part, variant, rows)
+        rows = _listed(rows)
         params = tuning.swept_params(rows)
         keys = [
             *of_axes(part, rows["point"]),
             *(of_problem(part, rows) if rows["problem"].nunique() > 1 else []),
+            *filled([Column("revision", rows["revision"].tolist())]),
             *(of_values(key, [swept.get(key) for swept in rows["swept"]]) for key in params),
         ]
         columns = [
@@ -71,6 +83,10 @@ def per_variant(part: Part) -> Iterator[Table]:
             *of_errors(rows),
             of_numbers(rows, "memory (MiB)", "peak_memory_bytes", unit=MIB),
             of_numbers(rows, "wall (ms)", "wall_ms"),
+            *of_sustained_load(rows),
+            of_numbers(rows, "prepare (ms)", "prepare_ms"),
+            Column("autotuned", list(map(_autotuned, rows["autotuned"]))),
+            of_numbers(rows, "trial", "trial", 0),
             *(
                 of_numbers(rows, f"{name} (ms)", column)
                 for column, name in (PHASES | {"total_ms": "total"}).items()
@@ -82,8 +98,17 @@ def per_variant(part: Part) -> Iterator[Table]:
             Column("flags", [" ".join(flags) for flags in rows["flags"]]),
             Column("case", rows["case_id"].tolist(), key="case_id"),
         ]
-        caption = _about(part, variant, rows)
         yield Table(f"cases-{variant}", variant, caption, [*keys, *filled(columns)], max(1, len(keys)))
+
+
+def _autotuned(stored: str) -> str:
+    """'kernel: BLOCK=64, num_warps=4', from the JSON of each kernel's config."""
+    try:
+        return "; ".join(
+            f"{words.clean(name)}: {words.assignments(each)}" for name, each in json.loads(stored).items()
+        )
+    except (ValueError, AttributeError):
+        return stored
 
 
 def _metric(rows: pd.DataFrame, metric: str, unit: str) -> Column:
@@ -103,6 +128,10 @@ def _about(part: Part, variant: str, rows: pd.DataFrame) -> str:
     facts += [f"On {device}" for device in dict.fromkeys(rows.loc[rows["timed"], "device"]) if device]
     if limits := sorted(set(rows["tolerance"].dropna())):
         facts.append(f"Tolerance {words.listing(map(words.error, limits))}")
+    if rejected := int(rows["rejected"].sum()):
+        facts.append(
+            f"{rejected:,} of its {len(rows):,} trials failed, and are summarised among the failures"
+        )
     if rows[list(APPROXIMATE)].notna().any(axis=None):
         facts.append("* nvprof and ncu agree only roughly on this metric")
     return "".join(f"{fact.rstrip('.')}. " for fact in facts if fact).strip()

@@ -35,6 +35,14 @@ def of_errors(rows: pd.DataFrame) -> list[Column]:
     return [Column(name, rows[name].tolist(), scientific=True) for name in ("rel_error", "approx_error")]
 
 
+def of_sustained_load(rows: pd.DataFrame) -> list[Column]:
+    return [
+        of_numbers(rows, "sustained (ms)", "sustained_ms", TIME_DIGITS),
+        of_numbers(rows, "energy (J)", "energy_j"),
+        of_numbers(rows, "power (W)", "power_w"),
+    ]
+
+
 def of_problem(part: Part, rows: pd.DataFrame) -> list[Column]:
     return [Column("problem", rows["problem"].tolist())] if part.cases["problem"].nunique() > 1 else []
 

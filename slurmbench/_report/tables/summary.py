@@ -13,6 +13,7 @@ from slurmbench._report.tables.columns import (
     of_errors,
     of_numbers,
     of_problem,
+    of_sustained_load,
     time_cells,
 )
 
@@ -46,8 +47,10 @@ def summary(part: Part) -> Table:
 
 
 def _ranking(part: Part) -> Table:
-    """The summary of a run with one point: every case, fastest first."""
-    rows = bounds.with_bounds(part.cases[~part.cases["rejected"]]).join(part.standings["outcome"])
+    """The summary of a run with one point: every case, fastest first. Of a search, only its leaders."""
+    rows = bounds.with_bounds(part.cases[~part.cases["rejected"] & ~part.cases["outranked"]]).join(
+        part.standings["outcome"]
+    )
     rows["over_peer"] = ranking.over_library(rows)
     order = {problem: index for index, problem in enumerate(ranking.problems(rows))}
     rows = rows.assign(order=rows["problem"].map(order)).sort_values(["order", "time_ms"], kind="stable")
@@ -58,6 +61,7 @@ def _ranking(part: Part) -> Table:
         Column("variant", rows["label"].tolist()),
         Column("time (ms)", cells, TIME_DIGITS, marks=marks, key="time_ms"),
         of_numbers(rows, "total (ms)", "total_ms", TIME_DIGITS),
+        *of_sustained_load(rows),
         of_numbers(rows, f"speedup over {part.baseline}", "speedup"),
         of_numbers(rows, "speedup over library", "over_peer"),
         of_numbers(rows, "TFLOP/s", "tflops"),
