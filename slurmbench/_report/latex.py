@@ -148,7 +148,16 @@ def _keys(table: Table, room: float) -> list[_SetColumn]:
     return keys
 
 
+def _in_sections(table: Table) -> tuple[Table, list[str]]:
+    """A first column that names each row's problem is narrower as headings. Returns each row's."""
+    first = table.columns[0]
+    if table.keys < 2 or first.key != "problem":
+        return table, [""] * table.length
+    return replace(table, columns=table.columns[1:], keys=table.keys - 1), first.texts
+
+
 def _blocks(table: Table, room: float) -> Iterator[str]:
+    table, sections = _in_sections(table)
     keys = _keys(table, room)
     left = room - sum(key.width for key in keys)
     rest = [_set(column, left - 2 * PADDING) for column in table.columns[table.keys :]]
@@ -162,10 +171,12 @@ def _blocks(table: Table, room: float) -> Iterator[str]:
                 blocks.append([])
             blocks[-1].append(column)
     for block in blocks:
-        yield from _tabulars(keys, block, table.title if table.unit else "", room)
+        yield from _tabulars(keys, block, table.title if table.unit else "", room, sections)
 
 
-def _tabulars(keys: list[_SetColumn], block: list[_SetColumn], heading: str, room: float) -> Iterator[str]:
+def _tabulars(
+    keys: list[_SetColumn], block: list[_SetColumn], heading: str, room: float, sections: Sequence[str]
+) -> Iterator[str]:
     columns = [*keys, *block]
     head = [rf"\noindent\begin{{tabular}}[t]{{{''.join(column.align for column in columns)}}}", r"\toprule"]
     if heading:
@@ -182,13 +193,19 @@ def _tabulars(keys: list[_SetColumn], block: list[_SetColumn], heading: str, roo
         - max(len(column.title) for column in columns)
     )
     runs: list[list[str]] = [[]]
-    used = 0
-    for cells in zip(*(column.cells for column in columns), strict=True):
-        lines, texts = zip(*cells, strict=True)
-        if runs[-1] and used + max(lines) > most:
-            runs, used = [*runs, []], 0
+    used, current = 0, ""
+    for section, cells in zip(sections, zip(*(column.cells for column in columns), strict=True), strict=True):
+        depths, texts = zip(*cells, strict=True)
+        title = _wrap(section, room / _BOLDER - 2 * PADDING) if section else []
+        if runs[-1] and used + max(depths) + len(title) > most:
+            runs, used, current = [*runs, []], 0, ""
+        if section != current:
+            runs[-1].append(
+                rf"\multicolumn{{{len(columns)}}}{{l}}{{\emph{{{_stacked(title, 'l', 't')}}}}} \\"
+            )
+            used, current = used + len(title), section
         runs[-1].append(" & ".join(texts) + r" \\")
-        used += max(lines)
+        used += max(depths)
     for rows in runs:
         yield "\n".join([*head, *rows, r"\bottomrule", "\\end{tabular}%\n"])
 

@@ -58,13 +58,14 @@ def test_every_table_compiles_and_fits_the_page(tmp_path, example, options):
     assert complaints(tmp_path, f"\\documentclass[{options}]{{article}}", body) == []
 
 
-def test_the_main_tables_fit_a_float(tmp_path, example):
+@pytest.mark.parametrize(("options", "kind"), [("10pt", "table"), ("twocolumn", "table*")])
+def test_the_main_tables_fit_a_float(tmp_path, example, options, kind):
     main = [table for table in example if table.name in ("summary", "time", "speedup", "tflops")]
     floats = (
-        f"\\begin{{table}}\\centering{each}\\caption{{c}}\\end{{table}}" for each in inputs(tmp_path, main)
+        f"\\begin{{{kind}}}\\centering{each}\\caption{{c}}\\end{{{kind}}}" for each in inputs(tmp_path, main)
     )
     assert len(main) == 4
-    assert complaints(tmp_path, "\\documentclass{article}", "\n".join(floats)) == []
+    assert complaints(tmp_path, f"\\documentclass[{options}]{{article}}", "\n".join(floats)) == []
 
 
 def test_no_number_is_lost_between_the_blocks(example):

@@ -44,7 +44,11 @@ def of_sustained_load(rows: pd.DataFrame) -> list[Column]:
 
 
 def of_problem(part: Part, rows: pd.DataFrame) -> list[Column]:
-    return [Column("problem", rows["problem"].tolist())] if part.cases["problem"].nunique() > 1 else []
+    return (
+        [Column("problem", rows["problem"].tolist(), key="problem")]
+        if part.cases["problem"].nunique() > 1
+        else []
+    )
 
 
 def time_cells(rows: pd.DataFrame, column: str) -> tuple[list[Any], dict[int, str]]:
