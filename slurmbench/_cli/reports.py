@@ -50,6 +50,7 @@ def show_report(
     from slurmbench._report.build import build
 
     written = build([current_results(run) for run in runs], formats, output)
+    gc.freeze()  # and none of them need be looked at again, at exit either
     if as_json:
         print(printing.report_json(written))
     else:

@@ -26,6 +26,7 @@ class Painter:
 
     def __init__(self, formats: Sequence[str]) -> None:
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115  (closed on exit)
+        path = os.pathsep.join(map(os.path.abspath, sys.path))
         self._process = subprocess.Popen(
             [sys.executable, "-m", __name__, *formats],
             stdin=subprocess.PIPE,
@@ -33,7 +34,7 @@ class Painter:
             stderr=self._errors,
             # It imports what this process does, and nothing that merely lies in the working directory.
             cwd=os.sep,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+            env=os.environ | {"PYTHONPATH": path, "OPENBLAS_NUM_THREADS": "1"},
         )
         self._waiter = ThreadPoolExecutor(1)
 
@@ -70,3 +71,5 @@ def _serve(formats: Sequence[str]) -> None:
 
 if __name__ == "__main__":
     _serve(sys.argv[1:])
+    sys.stdout.flush()
+    os._exit(0)  # the report waits for this, and there is nothing to clean up
