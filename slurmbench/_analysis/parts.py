@@ -16,8 +16,10 @@ Beside the result columns, a part's cases have:
     age        how many of its variant's revisions in this run are later than its own
     searched   its variant searches for its params
     screened   the search timed it only briefly
+    tied       the search could not tell it from another leader
     outranked  screened, while another setting there was timed in full; so it cannot be the best
     rejected   a setting that the search tried and found not to work, which is no fault of the run
+    busy       timed on busy cores
     ok, timed, library, tensor_cores, on_gpu
     peak_flops, peak_bytes   the ceilings that the case's job measured on its device, per second
     peak_dtype               the dtype of peak_flops
@@ -36,7 +38,7 @@ import numpy as np
 import pandas as pd
 
 from slurmbench._analysis import points as grid
-from slurmbench._analysis import ranking, words
+from slurmbench._analysis import ranking, revisions, tuning, words
 from slurmbench._analysis.load import Results
 from slurmbench._analysis.points import Assignment
 from slurmbench._model.columns import LATER, RESULT_COLUMNS
@@ -87,6 +89,22 @@ class Part:
         return ranking.fastest_settings(self.cases)
 
     @cached_property
+    def shown(self) -> pd.DataFrame:
+        return ranking.one_for_each(self.cases, self.best)
+
+    @cached_property
+    def settings(self) -> pd.DataFrame:
+        return tuning.settings(self.cases)
+
+    @cached_property
+    def history(self) -> pd.DataFrame:
+        return revisions.history(self.every)
+
+    @cached_property
+    def common_point(self) -> int | None:
+        return ranking.common_point(self.cases)
+
+    @cached_property
     def standings(self) -> pd.DataFrame:
         return ranking.standings(self.cases)
 
@@ -129,6 +147,7 @@ def make_part(results: Results, name: str = "", chosen: pd.Series | None = None)
     stored = results.cases if chosen is None else results.cases[chosen]
     cases = _result_columns(stored, manifest)
     cases["timed"] = cases["status"].isin(TIMED) & (cases["time_ms"] > 0)
+    cases["busy"] = flagged(cases, Flag.BUSY_CPU)
     cases["ok"] = cases["timed"] & (cases["status"] == Status.OK)
     cases[_TIMES] = cases[_TIMES].where(cases["timed"], axis=0)
 
@@ -187,6 +206,7 @@ def _result_columns(stored: pd.DataFrame, manifest: Manifest) -> pd.DataFrame:
 def _add_search(cases: pd.DataFrame, searching: list[str]) -> None:
     cases["searched"] = cases["variant"].isin(searching) | cases["trial"].notna()
     cases["screened"] = flagged(cases, Flag.SCREENED)
+    cases["tied"] = flagged(cases, Flag.TIED)
     contest = [cases["series"], cases["point"], cases["revision"]]
     timed_in_full = (cases["ok"] & ~cases["screened"]).groupby(contest).transform("any")
     cases["outranked"] = cases["screened"] & timed_in_full
@@ -245,5 +265,5 @@ def _add_hardware(cases: pd.DataFrame, values: list[Assignment], manifest: Manif
     # On a GPU, a case that beats its ceiling has faster arithmetic, such as TF32. On a CPU, the
     # ceiling itself is low: it was measured on busy cores, or by a BLAS that does not suit them.
     beaten = cases["tflops"] * 1e12 > BEATEN * cases["peak_flops"]
-    doubted = (beaten | flagged(cases, Flag.BUSY_CPU)).groupby(cases["device"]).transform("any")
+    doubted = (beaten | cases["busy"]).groupby(cases["device"]).transform("any")
     cases["peak_holds"] = ~beaten & (cases["on_gpu"] | ~doubted)
