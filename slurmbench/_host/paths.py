@@ -11,6 +11,7 @@ _DATA = _PACKAGE if (_PACKAGE / "kernels").is_dir() else _PACKAGE.parent
 
 KERNELS = _DATA / "kernels"
 CONFIGS = _DATA / "configs"
+IMAGE_VARIABLE = "SLURMBENCH_IMAGE"  # NAME@DIGEST, in a job that runs in a container
 
 
 def cache_dir() -> Path:

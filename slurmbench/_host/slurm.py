@@ -12,6 +12,7 @@ from slurmbench._model.errors import SlurmbenchError
 from slurmbench._model.slurm import Ending, Slurm
 
 COMMAND_TIMEOUT_S = 120
+RELAY_VARIABLE = "SLURMBENCH_RELAY"  # the folder through which a job in a container reaches scontrol
 # Any other state, SUSPENDED or one that a later SLURM adds, may still lead to results.
 FINAL_STATES = (
     *("BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED"),

@@ -6,6 +6,7 @@ import os
 import re
 from pathlib import Path
 
+from slurmbench._launch.lend import SETUP_FAILED
 from slurmbench._model.slurm import Ending
 from slurmbench._model.status import StopReason
 from slurmbench._store.history import Attempt
@@ -13,7 +14,6 @@ from slurmbench._store.launches import Job
 
 # What the batch script prints.
 STARTS = "slurmbench: the job starts on "
-SETUP_FAILED = "slurmbench: setup failed: "
 
 DISK_FULL = "the disk or its quota was full"
 NOT_SHARED = "it wrote no log, so the nodes may not share this folder"

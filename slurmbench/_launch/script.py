@@ -10,7 +10,9 @@ from typing import Any
 
 import submitit
 
-from slurmbench._launch.causes import SETUP_FAILED, STARTS
+from slurmbench._launch import container
+from slurmbench._launch.causes import STARTS
+from slurmbench._launch.lend import SETUP_FAILED
 from slurmbench._model.errors import InputError
 from slurmbench._model.slurm import Slurm, minutes
 
@@ -40,7 +42,9 @@ if [[ $sb_chosen && $sb_chosen != "$sb_python_was" ]]; then
     [[ $sb_chosen -ef $sb_python && ! -e ${sb_chosen%/*}/../pyvenv.cfg ]] || sb_python=$sb_chosen
 fi
 sb_step="$sb_python cannot import slurmbench. Install it there, or activate its environment in slurm.setup"
-"$sb_python" -c 'import slurmbench'
+"$sb_python" -c 'import slurmbench'"""
+
+_READY = """\
 trap - ERR EXIT
 export SUBMITIT_LOG_LEVEL=ERROR"""
 
@@ -57,7 +61,8 @@ class Executor(submitit.SlurmExecutor):
                 f"SLURM cannot write logs to {str(logs)!r}",
                 "Work in a folder whose path has no %, backslash or control character.",
             )
-        super().__init__(logs, python=_PYTHON)
+        prologue, python = job_prologue(settings, logs, workdir)
+        super().__init__(logs, python=python)
         options = sbatch_options(settings, needs_cuda, name) | {"chdir": str(workdir)}
         step = ["--nodes=1", "--ntasks=1", "--export=ALL", "--open-mode=append"]
         if "cpus-per-task" in options:
@@ -70,7 +75,7 @@ class Executor(submitit.SlurmExecutor):
             array_parallelism=settings.max_jobs,
             stderr_to_stdout=True,
             additional_parameters=options,
-            setup=_setup(settings, logs),
+            setup=prologue + ([container.RELAY] if settings.container else []),
             srun_args=step,
         )
 
@@ -110,14 +115,20 @@ def sbatch_options(settings: Slurm, needs_cuda: bool, name: str) -> dict[str, An
     return {key: value for key, value in options.items() if value is not False}
 
 
-def _setup(settings: Slurm, logs: Path) -> list[str]:
+def job_prologue(settings: Slurm, logs: Path, workdir: Path) -> tuple[list[str], str]:
+    """The bash lines that prepare a job's environment, and the words that then start its Python.
+
+    Python's arguments follow the words. In a batch script the words go after `srun` and its options; in a
+    shell that srun started, after `exec`. The lines print to stdout, and end the shell if a step fails.
+    """
     # One name a line: given several, Lmod does not say which one stopped them all.
     steps = [f"module load {shlex.quote(name)}" for name in settings.modules] + settings.setup
-    lines = [f'echo "{STARTS}$HOSTNAME"']
+    lines = [f'echo "{STARTS}$HOSTNAME"', *([container.FORGET_HOST_TOOLS] if settings.container else [])]
     if any("module" in step or step.startswith("ml ") for step in steps):
         lines.append(_FIND_MODULE)
     lines.append(_STOP_AT_FAILURE)
     lines += [f'sb_step={shlex.quote(step)}; eval "$sb_step"' for step in steps]
     # Python imports from the folder it starts in, where a user's random.py would hide the real one.
-    lines += [f"cd {shlex.quote(str(logs))}", f"sb_python={shlex.quote(sys.executable)}", _CHOOSE_PYTHON]
-    return lines
+    lines += [f"cd {shlex.quote(str(logs))}", f"sb_python={shlex.quote(sys.executable)}"]
+    lines += container.lines(settings, logs, workdir) if settings.container else [_CHOOSE_PYTHON]
+    return [*lines, _READY], container.WORDS if settings.container else _PYTHON

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 import re
+import shlex
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator
 
-from slurmbench._model.section import Section, Strings
+from slurmbench._model.section import AnyCase, Section, Strings
 
 DEFAULT_GRES = "gpu:V100:1"
 MIN_BARE_MEGABYTES = 512  # a smaller number with no unit was meant as gigabytes: torch alone needs more
@@ -23,6 +24,9 @@ _RESERVED = (
 )
 _GPU_OPTIONS = ("gpus-per-node", "gpus-per-task", "gpus-per-socket")
 _GPU_RESOURCES = ("gpu", "mps", "shard")
+_LOAD_COMMAND = re.compile(r"^\s*(module\s+(load|add)|ml(\s+(load|add))?)\s+")
+# A job learns from SLURM's variables which job it is, and these options would hide them.
+_HIDES_VARIABLES = ("-e", "--cleanenv", "-C", "--containall", "--compat")
 _MEGABYTES = {"K": 1 / 1024, "M": 1, "G": 1024, "T": 1024**2}
 
 
@@ -56,6 +60,8 @@ def _option_name(typed: str) -> str:
     name = typed.lstrip("-").replace("_", "-")
     if not re.fullmatch(r"[a-z][a-z0-9-]+", name):
         raise ValueError(f"{typed!r} is not the long name of an sbatch option, such as mail-type")
+    if name == "cluster":  # sbatch takes both spellings
+        return "clusters"
     # sbatch accepts any unambiguous start of a name.
     for option in sorted([*_OWN_KEYS, *_RESERVED], key=len):
         if option.startswith(name):
@@ -93,6 +99,14 @@ class Slurm(Section):
     """Shell lines that run before the worker."""
     options: dict[str, Line] = {}
     """Any other sbatch option, without its dashes; `true` for one that takes no value."""
+    container: Line | None = None
+    """The image that jobs run in: a file, a sandbox folder, or an address such as docker://NAME."""
+    container_runtime: Annotated[Literal["auto", "apptainer", "singularity", "pyxis"], AnyCase] = "auto"
+    """`auto` takes the one that the node has."""
+    container_binds: Strings = []
+    """Further folders to show in the container, as PATH or OUTSIDE:INSIDE."""
+    container_options: Strings = []
+    """Further options for `apptainer exec`, or with pyxis for srun."""
 
     @field_validator("gres")
     @classmethod
@@ -137,7 +151,8 @@ class Slurm(Section):
     @field_validator("modules")
     @classmethod
     def _check_modules(cls, modules: list[str]) -> list[str]:
-        names = [name for entry in modules for name in entry.replace(",", " ").split()]
+        lines = [_LOAD_COMMAND.sub("", line) for entry in modules for line in entry.splitlines()]
+        names = [name for line in lines for name in line.replace(",", " ").split()]
         for name in names:
             if not re.fullmatch(r"[\w.][\w./+@:=~-]*", name):
                 raise ValueError(f"{name!r} is not a module's name. Shell lines belong in slurm.setup")
@@ -149,6 +164,23 @@ class Slurm(Section):
         if any("\0" in line for line in setup):
             raise ValueError("a shell line cannot hold a NUL character")
         return setup
+
+    @field_validator("container_binds")
+    @classmethod
+    def _check_binds(cls, binds: list[str]) -> list[str]:
+        binds = [_one_line(bind) for entry in binds for bind in entry.split(",")]
+        for bind in binds:
+            if not bind.startswith("/"):
+                raise ValueError(f"'{bind}' is not an absolute path")
+        return binds
+
+    @field_validator("container_options")
+    @classmethod
+    def _check_container_options(cls, options: list[str]) -> list[str]:
+        for word in (word for entry in options for word in shlex.split(_one_line(entry))):
+            if word in _HIDES_VARIABLES:
+                raise ValueError(f"{word} would hide SLURM's variables, which the job needs")
+        return options
 
     @field_validator("options", mode="before")
     @classmethod
@@ -170,6 +202,12 @@ class Slurm(Section):
             if name in _GPU_OPTIONS and has_gpu:
                 raise ValueError(f"--{name} and slurm.gres or slurm.gpus both ask for GPUs. Keep one")
         return options
+
+    @property
+    def container_is_path(self) -> bool:
+        """Otherwise it is an address: docker://NAME, or pyxis's REGISTRY#NAME or NAME:TAG."""
+        image = self.container or ""
+        return image.startswith(("/", ".", "~")) or bool(image and not re.search("[:#]", image))
 
     def _gpus_without_gres(self) -> bool:
         return bool(self.gpus) or any(self.options.get(name, "0") != "0" for name in _GPU_OPTIONS)

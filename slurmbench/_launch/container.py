@@ -1,0 +1,156 @@
+"""The shell lines that start a job's Python inside an image, through Apptainer, Singularity or pyxis."""
+
+from __future__ import annotations
+
+import importlib.util
+import shlex
+import sys
+from pathlib import Path
+
+from slurmbench._host.paths import IMAGE_VARIABLE
+from slurmbench._host.slurm import RELAY_VARIABLE
+from slurmbench._launch import lend
+from slurmbench._model.errors import InputError
+from slurmbench._model.slurm import Slurm
+
+# The submitting shell's choice of tools means nothing in an image. `setup` may set these again.
+FORGET_HOST_TOOLS = "unset CC CXX CUDA_HOME CUDA_PATH CPATH LIBRARY_PATH PYTHONHOME PYTHONPATH"
+
+# An image of many gigabytes is told by its size and its two ends, which hold its date and its index.
+_IDENTIFY = f"""\
+sb_describe_image() {{
+    if [[ -d $sb_image ]]; then find "$sb_image/" -maxdepth 4 -printf '%P %s %T@\\n' 2>&1 | LC_ALL=C sort
+    elif [[ -f $sb_image ]]; then stat -Lc %s "$sb_image"; head -c 1M "$sb_image"; tail -c 1M "$sb_image"
+    else echo "$sb_image"; fi
+}}
+export {IMAGE_VARIABLE}="$sb_image_name@$(sb_describe_image | sha256sum | cut -c1-16)\""""
+
+_BIND = """\
+export SLURMBENCH_CACHE=$(realpath -m "${SLURMBENCH_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/slurmbench}")
+sb_step="the build cache $SLURMBENCH_CACHE cannot be made. Set SLURMBENCH_CACHE"
+mkdir -p "$SLURMBENCH_CACHE"
+sb_mounts=
+for sb_path in "${TMPDIR:-/tmp}" "$SLURMBENCH_CACHE" "${sb_folders[@]}"; do
+    if [[ -e $sb_path ]]; then sb_mounts+=${sb_mounts:+,}$sb_path:$sb_path; fi
+done"""
+
+# pyxis adds options to srun, so a shell that is itself a step has to start another one.
+_ENTER = """\
+sb_runtime=
+for sb_name in "${sb_runtimes[@]}"; do
+    if [[ $sb_name == pyxis ]]; then [[ $(srun --help 2>&1) == *--container-image* ]] || continue
+    else type -P "$sb_name" >/dev/null || continue; fi
+    sb_runtime=$sb_name; break
+done
+sb_step="slurm.container needs one of: ${sb_runtimes[*]}. Add its module to slurm.modules"
+[[ $sb_runtime ]]
+if [[ $sb_runtime == pyxis ]]; then
+    sb_enter=("--container-image=$sb_image" "--container-mounts=$sb_mounts$sb_binds" "--container-workdir=$PWD")
+    sb_enter+=("${sb_options[@]}")
+    if [[ ${SLURM_STEP_ID:-} ]]; then sb_enter=(srun --overlap --unbuffered "${sb_enter[@]}"); fi
+else
+    sb_enter=(bash -c 'trap "" USR2; exec "$@"' - "$sb_runtime" exec --nv --pwd "$PWD")
+    sb_enter+=(--bind "$sb_mounts$sb_binds" "${sb_options[@]}" "$sb_image")
+fi"""
+
+# This runs inside. An image with CUDA alone has no torch, and then the submitter's Python comes in.
+_START = """\
+trap "" USR2
+sb_theirs=$1; shift
+for sb_python in python3 python "$sb_theirs" python3; do
+    if "$sb_python" -sc 'import importlib.util as u; exit(not u.find_spec("torch"))' 2>/dev/null; then break; fi
+done
+exec "$sb_python" -s "$@\""""
+
+WORDS = '"${sb_enter[@]}" sh -c "$sb_start" - "$sb_python" "${sb_lend[@]}" --'
+
+# An image has no scontrol, so the batch script runs it for the job, and outlasts SIGTERM to do so.
+RELAY = f"""\
+export {RELAY_VARIABLE}=$(mktemp -d)
+sb_relay=${RELAY_VARIABLE}
+mkfifo "$sb_relay/request" "$sb_relay/status"
+(trap '' TERM USR2; while read -ra sb_words <"$sb_relay/request"; do
+    scontrol "${{sb_words[@]}}" >"$sb_relay/out" 2>"$sb_relay/err" && sb_status=0 || sb_status=$?
+    echo $sb_status >"$sb_relay/status"
+done) &
+sb_relay_pid=$!; disown
+trap 'kill -KILL $sb_relay_pid; rm -r "$sb_relay"' EXIT
+trap : TERM"""
+
+
+def image_path(settings: Slurm, workdir: Path) -> Path | None:
+    """None if there is no image, or only its address."""
+    return workdir / Path(settings.container or "").expanduser() if settings.container_is_path else None
+
+
+def check_image(settings: Slurm, workdir: Path) -> None:
+    """Spares a misspelt name the wait in the queue. A folder that only the nodes have is let through."""
+    path = image_path(settings, workdir)
+    if path and not path.exists() and (path.parent.exists() or path.is_relative_to(workdir)):
+        tip = "A path is relative to the file that names it. An address starts as docker:// does."
+        raise InputError(f"slurm.container: there is no {path}", tip)
+
+
+def lines(settings: Slurm, logs: Path, workdir: Path) -> list[str]:
+    """They define what WORDS uses. As in all of a job's setup, a failure is told by `sb_step`."""
+    path, packages = image_path(settings, workdir), _packages()
+    binds = [bind if ":" in bind else f"{bind}:{bind}" for bind in settings.container_binds]
+    texts = {
+        "sb_image": str(path or settings.container),
+        "sb_image_name": path.name if path else str(settings.container),
+        "sb_binds": "".join(f",{bind}" for bind in binds),
+        "sb_start": _START,
+    }
+    lists = {
+        "sb_runtimes": _runtimes(settings),
+        "sb_options": [word for entry in settings.container_options for word in shlex.split(entry)],
+        "sb_folders": _folders([workdir, logs], packages),
+        "sb_lend": [lend.__file__, *map(str, packages)],
+    }
+    return [
+        *(f"{name}={shlex.quote(text)}" for name, text in texts.items()),
+        *(f"{name}=({shlex.join(words)})" for name, words in lists.items()),
+        *(['sb_step="this node has no $sb_image"; [[ -e $sb_image ]]'] if path else []),
+        _IDENTIFY,
+        _BIND,
+        _ENTER,
+    ]
+
+
+def _runtimes(settings: Slurm) -> list[str]:
+    """In the order to try them."""
+    if settings.container_runtime != "auto":
+        return [settings.container_runtime]
+    image = settings.container or ""
+    if image.endswith((".sqsh", ".squashfs")):
+        return ["pyxis", "apptainer", "singularity"]
+    if not settings.container_is_path and "://" not in image:
+        return ["pyxis"]
+    return ["apptainer", "singularity", "pyxis"]
+
+
+def _packages() -> list[Path]:
+    """Where the submitter has what a job imports."""
+    import ninja
+
+    specs = filter(None, map(importlib.util.find_spec, lend.PACKAGES))
+    files = [Path(spec.origin) for spec in specs if spec.origin]
+    found = [file.parent if file.name == "__init__.py" else file for file in files]
+    return found + ([Path(ninja.BIN_DIR, "ninja")] if ninja.BIN_DIR else [])
+
+
+def _folders(own: list[Path], packages: list[Path]) -> list[str]:
+    """What to bind, each at its own path. Nothing may cover the image's /usr, or a folder of its packages."""
+
+    def is_system(path: Path) -> bool:
+        return path == Path("/") or path.is_relative_to("/usr")
+
+    wanted = [*own, *(path if is_system(path) else path.parent for path in packages)]
+    wanted += [prefix for prefix in map(Path, (sys.prefix, sys.base_prefix)) if not is_system(prefix)]
+    paths = {form for path in wanted for form in (path, path.resolve())}  # /home is often a link
+    tops = sorted(str(path) for path in paths if paths.isdisjoint(path.parents))
+    for top in tops:
+        if any(char in top for char in ',:"'):
+            tip = "Work in a folder whose path has no comma, colon or double quote."
+            raise InputError(f"a container cannot be shown {top!r}", tip)
+    return tops
