@@ -27,7 +27,7 @@ from typing import NamedTuple
 import psutil
 
 from slurmbench._build.runner import Runner
-from slurmbench._host.paths import cache_dir
+from slurmbench._host.paths import IMAGE_VARIABLE, cache_dir
 
 READ = "read.json"
 ABANDONED_SECONDS = 24 * 3600  # for a private folder of another host, whose process cannot be looked up
@@ -36,6 +36,7 @@ _FIRST_RELEASE = re.compile(r"\..+-[0-9a-f]{24}\.\w{8}")  # its private folders 
 _COMPILER_VARIABLES = (
     *("CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"),
     *("CC", "CFLAGS", "CXXFLAGS", "LDFLAGS", "NVCCFLAGS"),
+    IMAGE_VARIABLE,  # a build may link to libraries that only its image has
 )
 
 

@@ -23,14 +23,7 @@ from slurmbench._model.errors import BuildError
 
 MAX_COMPILERS = 4  # each takes gigabytes for torch's headers, and login nodes limit processes
 _PATH_ARGUMENTS = ("sources", "extra_include_paths")
-_BUILDER = """
-import json, pathlib, sys
-from torch.utils import cpp_extension
-try:
-    getattr(cpp_extension, sys.argv[1])(**json.loads(pathlib.Path("arguments.json").read_text()))
-except (OSError, RuntimeError) as error:
-    sys.exit(str(error))
-"""
+_BUILDER = "slurmbench._build.torch_builder"
 
 
 def torch_recipe(
@@ -41,7 +34,7 @@ def torch_recipe(
     arch: str | int | None,
 ) -> Recipe:
     """A call of torch's `load` or `load_inline`. `arch` is None if there is no CUDA source."""
-    require(toolchain.cxx_findings(toolchain.OLDEST_GCC_FOR_TORCH))
+    require(toolchain.cxx_findings())
     variables = {"MAX_JOBS": str(min(MAX_COMPILERS, granted_cores())), "CXX": str(toolchain.find_cxx())}
     tools = [toolchain.identity(toolchain.find_cxx()), importlib.metadata.version("torch"), sys.version]
     tools += [cpu_target()] if "-march=native" in (arguments.get("extra_cflags") or ()) else []
@@ -49,6 +42,7 @@ def torch_recipe(
         require(toolchain.nvcc_findings(int(str(arch).rstrip("af"))))
         nvcc = toolchain.find_nvcc()
         assert nvcc is not None
+        variables["CC"] = variables["CXX"]  # torch takes nvcc's host compiler from here
         variables["CUDA_HOME"] = str(nvcc.parent.parent)
         variables["TORCH_CUDA_ARCH_LIST"] = re.sub(r"(\d\D?)$", r".\1", str(arch))
         tools += [toolchain.identity(nvcc), str(arch)]
@@ -62,7 +56,7 @@ def torch_recipe(
             "extra_cuda_cflags": [*(arguments.get("extra_cuda_cflags") or ()), "-Xcompiler=-H"],
         }
         (folder / "arguments.json").write_text(json.dumps({**arguments, **ours, **ours_too, **listing}))
-        runner.run([sys.executable, "-c", _BUILDER, builder], folder, variables)
+        runner.run([sys.executable, "-m", _BUILDER, builder, str(arch or "")], folder, variables)
 
     # The paths are those of one run's copy; the files that they lead to count by content.
     placeless = {key: value for key, value in arguments.items() if not (files and key in _PATH_ARGUMENTS)}

@@ -23,6 +23,15 @@ MESSAGE_LIMIT = 3000
 POLL_SECONDS = 0.1
 # How the compiler's -H and the linker's --trace name a file: alone on a line.
 _LISTED = re.compile(r"(?m)^(?:\.+ |-l\S+ \()?(/[^\n:()]+)\)?\n")
+# By what a compiler says when the fault is the toolchain's, and not the source's.
+_CURES = {
+    r"unrecognized command.line option .-std=c\+\+20|-std=c\+\+20 flag is not supported|C\+\+20 or later": (
+        "This needs C++20: add a module of gcc 10 or later to slurm.modules."
+    ),
+    r"Value 'c\+\+20' is not defined": "This needs C++20: add a module of CUDA 12 or later to slurm.modules.",
+    r"too old version of GCC": "Add a module of a newer gcc to slurm.modules.",
+    r"Python\.h: No such file": "This Python has no headers: make the environment from a Python module.",
+}
 
 
 def require(findings: list[Finding]) -> None:
@@ -62,7 +71,9 @@ class Runner:
                 if os.strerror(code) in said:
                     tip = "make room, or set SLURMBENCH_CACHE and TMPDIR to another disk"
                     raise BuildError(f"{os.strerror(code)} while building in {folder.parent}: {tip}")
-            raise BuildError(_compiler_message(said) or f"{argv[0]} ended with status {status}")
+            message = _compiler_message(said) or f"{argv[0]} ended with status {status}"
+            cures = [cure for pattern, cure in _CURES.items() if re.search(pattern, said)]
+            raise BuildError("\n".join([message, *cures[:1]]))
         (folder / LOG).write_text(said, encoding="utf-8")
 
     def _wait(self, process: subprocess.Popen[bytes]) -> int:

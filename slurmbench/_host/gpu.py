@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 from dataclasses import dataclass
+from typing import Any
 
 import pynvml
 
@@ -13,6 +15,7 @@ from slurmbench._model.samples import GpuState
 # Power cap, hardware slowdown, software and hardware thermal slowdown, power brake.
 _SLOWDOWNS = 0x4 | 0x8 | 0x20 | 0x40 | 0x80
 _THROTTLED_BELOW = 0.9  # of the highest clock
+_MEMORY_SLICES = 8
 
 
 @dataclass(frozen=True)
@@ -30,9 +33,7 @@ def visible_gpu() -> VisibleGpu | None:
         return None
     try:
         pynvml.nvmlInit()
-        # Under cgroups NVML shows only the job's GPUs, and with a UUID any GPU of the node will do.
-        index = int(first) if first.isdecimal() and int(first) < pynvml.nvmlDeviceGetCount() else 0
-        handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+        handle = _card(first)
         major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(handle)
         name, driver = pynvml.nvmlDeviceGetName(handle), pynvml.nvmlSystemGetDriverVersion()
     except pynvml.NVMLError:
@@ -43,21 +44,56 @@ def visible_gpu() -> VisibleGpu | None:
     return VisibleGpu(name, int(major * 10 + minor), driver, exclusive)
 
 
+def _card(name: str) -> Any:
+    """The card that an entry of CUDA_VISIBLE_DEVICES means, or that holds the MIG slice which it means."""
+    with contextlib.suppress(pynvml.NVMLError):
+        if name.isdecimal():
+            return pynvml.nvmlDeviceGetHandleByIndex(int(name))
+        handle = pynvml.nvmlDeviceGetHandleByUUID(name)
+        return pynvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle(handle) if name.startswith("MIG-") else handle
+    return pynvml.nvmlDeviceGetHandleByIndex(0)  # under cgroups NVML shows only the job's GPUs
+
+
 def visible_arch() -> int | None:
     gpu = visible_gpu()
     return gpu.arch if gpu else None
 
 
 class Monitor:
-    """Where NVML refuses a query, as it does on a MIG slice, that reading stays unknown."""
+    """Where NVML refuses a query, that reading stays unknown.
+
+    A MIG slice has its own processes and its share of the memory, but runs at the clock of its card.
+    """
 
     def __init__(self, uuid: str) -> None:
-        self.handle = self.driver = self.max_clock_mhz = None
+        """`uuid` is as the CUDA driver gives it, which does not say whether it is a card's or a slice's."""
+        self.identity = f"GPU-{uuid}"
+        self.handle = self._slice = self.driver = self.max_clock_mhz = None
+        self.slice_bus_bits: float | None = None
         with contextlib.suppress(pynvml.NVMLError):
             pynvml.nvmlInit()
             self.driver = pynvml.nvmlSystemGetDriverVersion()
-            self.handle = pynvml.nvmlDeviceGetHandleByUUID(uuid)
+            self._find(uuid)
             self.max_clock_mhz = pynvml.nvmlDeviceGetMaxClockInfo(self.handle, pynvml.NVML_CLOCK_SM)
+        if self._slice is not None:
+            with contextlib.suppress(pynvml.NVMLError):
+                self.slice_bus_bits = self._memory_share() * pynvml.nvmlDeviceGetMemoryBusWidth(self.handle)
+
+    def _find(self, uuid: str) -> None:
+        try:
+            found = pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{uuid}")
+        except pynvml.NVMLError:
+            found = pynvml.nvmlDeviceGetHandleByUUID(f"MIG-{uuid}")
+        self.handle = found
+        with contextlib.suppress(pynvml.NVMLError):  # a card that has no MIG may refuse the question
+            if pynvml.nvmlDeviceIsMigDeviceHandle(found):
+                self.identity, self._slice = f"MIG-{uuid}", found
+                self.handle = pynvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle(found)
+
+    def _memory_share(self) -> float:
+        """A slice gets whole eighths of the memory, less a little, and as much of the bus."""
+        own, whole = (pynvml.nvmlDeviceGetMemoryInfo(each).total for each in (self._slice, self.handle))
+        return math.ceil(_MEMORY_SLICES * float(own / whole)) / _MEMORY_SLICES
 
     def read(self) -> GpuState:
         clock, throttled, shared = None, False, False
@@ -70,5 +106,5 @@ class Monitor:
                 )
             with contextlib.suppress(pynvml.NVMLError):
                 # Counted, not matched by id: in a container NVML's process ids are the host's.
-                shared = len(pynvml.nvmlDeviceGetComputeRunningProcesses(self.handle)) > 1
+                shared = len(pynvml.nvmlDeviceGetComputeRunningProcesses(self._slice or self.handle)) > 1
         return GpuState(clock, throttled, shared)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -11,10 +13,14 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from slurmbench._host.paths import IMAGE_VARIABLE
+
 DEFAULT_CUDA_HOME = "/usr/local/cuda"
 OLDEST_GCC = 7  # C++17
-OLDEST_GCC_FOR_TORCH = 9
-VOLTA_TORCH = "install a cu126 build of torch below 2.15 (pytorch.org lists the command)"
+ANSWER_SECONDS = 60
+# By the oldest GPU that it has code for, the last torch whose default build has that code.
+_LAST_TORCH = {70: "2.10.0", 50: "2.7.1"}
+_TURING = 75
 
 
 @dataclass(frozen=True)
@@ -52,7 +58,12 @@ def find_cxx() -> Path | None:
 
 @cache
 def _ask(program: Path, option: str) -> str:
-    return subprocess.run([program, option], capture_output=True, text=True, errors="replace").stdout
+    """Nothing, if the program is broken: a build that needs it will say so."""
+    try:
+        asked = subprocess.run([program, option], capture_output=True, timeout=ANSWER_SECONDS)
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+    return asked.stdout.decode(errors="replace")
 
 
 def identity(compiler: Path | None) -> str:
@@ -75,8 +86,9 @@ def _newest_gcc(nvcc: Path) -> int | None:
     """The limit that this CUDA's own header enforces."""
     home = nvcc.resolve().parent.parent
     for header in (home / "include/crt/host_config.h", *home.glob("targets/*/include/crt/host_config.h")):
-        if header.is_file() and (found := re.search(r"#if __GNUC__ > (\d+)", header.read_text())):
-            return int(found[1])
+        with contextlib.suppress(OSError):
+            if found := re.search(rb"#if __GNUC__ > (\d+)", header.read_bytes()):
+                return int(found[1])
     return None
 
 
@@ -84,12 +96,12 @@ def nvcc_archs(nvcc: Path) -> list[int]:
     return sorted(int(arch) for arch in re.findall(r"compute_(\d+)", _ask(nvcc, "--list-gpu-arch")))
 
 
-def cxx_findings(oldest: int = OLDEST_GCC) -> list[Finding]:
+def cxx_findings() -> list[Finding]:
     if find_cxx() is None:
         return [Finding("no C++ compiler was found", "add a gcc module to slurm.modules, or set CXX")]
     major = _gcc_major()
-    if major and major < oldest:
-        return [Finding(f"gcc {major} is too old", f"add a module of gcc {oldest} or later to slurm.modules")]
+    if major and major < OLDEST_GCC:
+        return [Finding(f"gcc {major} is too old", f"add a module of gcc {OLDEST_GCC} or later to slurm.modules")]
     return []
 
 
@@ -109,11 +121,21 @@ def nvcc_findings(arch: int | None) -> list[Finding]:
     return findings
 
 
+def torch_cure(arch: int) -> str:
+    """Forced, since pip keeps any build of the right version, and torch's CUDA packages overwrite each other."""
+    if arch >= _TURING:
+        return "install a CUDA build of torch that is as new as the GPU"
+    last = _LAST_TORCH[70 if arch >= 70 else 50]
+    if IMAGE_VARIABLE in os.environ:
+        return f"choose an image whose torch has code for sm_{arch}, as the default build of {last} has"
+    return f"run {shlex.quote(sys.executable)} -m pip install --force-reinstall torch=={last}"
+
+
 def torch_findings(arch: int | None, torch_archs: list[str] | None) -> list[Finding]:
     """`torch_archs` is torch.cuda.get_arch_list(): empty for a CPU build, None if unknown."""
     if arch is None or torch_archs is None:
         return []
-    cure = VOLTA_TORCH if arch < 75 else "install a CUDA build of torch that is as new as the GPU"
+    cure = torch_cure(arch)
     if not torch_archs:
         return [Finding("this torch was built without CUDA", cure)]
     for kind, built in re.findall(r"(sm|compute)_(\d+)", " ".join(torch_archs)):
@@ -124,6 +146,5 @@ def torch_findings(arch: int | None, torch_archs: list[str] | None) -> list[Find
 
 
 def diagnose(arch: int | None, torch_archs: list[str] | None) -> list[Finding]:
-    """With no `arch`, only what CPU kernels need."""
-    cuda = nvcc_findings(arch) + torch_findings(arch, torch_archs) if arch else []
-    return cxx_findings(OLDEST_GCC_FOR_TORCH) + cuda
+    """What shows without a build. With no `arch`, only what CPU kernels need."""
+    return cxx_findings() + (nvcc_findings(arch) + torch_findings(arch, torch_archs) if arch else [])

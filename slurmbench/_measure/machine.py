@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import platform
 import socket
 import statistics
@@ -14,6 +15,7 @@ import torch
 from slurmbench._host import toolchain
 from slurmbench._host.cpu import cpu_name, granted_cores, granted_memory
 from slurmbench._host.gpu import Monitor, visible_arch
+from slurmbench._host.paths import IMAGE_VARIABLE
 from slurmbench._kinds.compiled import Compiled
 from slurmbench._measure import driver
 from slurmbench._measure.cupti import Refused
@@ -88,21 +90,22 @@ class Machine:
             self._describe_gpu(arch)
 
     def _describe_gpu(self, arch: int) -> None:
-        """None of this needs a context. Under MIG, the driver's figures are those of the slice."""
-        self.arch, uuid, count = arch, driver.device_uuid(), driver.device_count()
-        self.monitor = Monitor(uuid)
+        """None of this needs a context. Under MIG, the figures are those of the slice."""
+        self.arch, count = arch, driver.device_count()
+        self.monitor = Monitor(driver.device_uuid())
         clock = max(driver.attribute(Attribute.CLOCK_KHZ) * 1e3, (self.monitor.max_clock_mhz or 0) * 1e6)
         per_clock = _FLOPS_PER_CLOCK.get(arch // 10, _FLOPS_PER_CLOCK_UNKNOWN)
         flops = count * driver.attribute(Attribute.MULTIPROCESSORS) * per_clock * clock
         transfers = 2e3 * driver.attribute(Attribute.MEMORY_CLOCK_KHZ)
+        bus_bits = self.monitor.slice_bus_bits or driver.attribute(Attribute.MEMORY_BUS_BITS)
         self.gpu = Device(
             torch.device("cuda", 0),
             driver.device_name(),
-            uuid,
+            self.monitor.identity,
             driver.device_memory(),
             flops,
             flops,
-            count * transfers * driver.attribute(Attribute.MEMORY_BUS_BITS) / 8,
+            count * transfers * bus_bits / 8,
             count * driver.attribute(Attribute.L2_BYTES),
         )
 
@@ -151,15 +154,26 @@ class Machine:
             "python": platform.python_version(),
             "torch": str(torch.__version__),
             "cuda": torch.version.cuda,
-            "cudnn": str(torch.backends.cudnn.version()) if gpu else None,
+            "cudnn": self._version("cuDNN", torch.backends.cudnn.version) if gpu else None,
             "nvcc": toolchain.version(toolchain.find_nvcc()) if gpu else None,
             "gcc": toolchain.version(toolchain.find_cxx()),
             "driver": self.monitor.driver if self.monitor else None,
         }
+        if image := os.environ.get(IMAGE_VARIABLE):
+            versions["container"] = image
         cpu = CpuFacts(name=cpu_name(), cores=granted_cores())
         return MachineFacts(
             host=socket.gethostname(), versions=versions, cpu=cpu, gpu=gpu, warnings=self.warnings
         )
+
+    def _version(self, library: str, ask: Callable[[], object]) -> str | None:
+        """Asking loads the library, which fails if a module has put another copy ahead of torch's own."""
+        try:
+            found = ask()
+        except Exception as error:
+            self.warnings.append(f"{library} cannot be used, so variants that need it will fail: {error}")
+            return None
+        return None if found is None else str(found)
 
     def ceilings(self, device: Device) -> Ceilings:
         """The rates that a large copy and large library products reach here."""
