@@ -129,7 +129,9 @@ def _noted(recipe: Recipe, paths: set[str]) -> list[_Read]:
         home = next((index for index, each in enumerate(recipe.homes) if path.startswith(each)), -1)
         # A shared library is read when the kernel is loaded, so it cannot be stale.
         if ".so" not in Path(path).suffixes and (hashed := file_digest(path)):
-            noted.append(_Read(path, hashed, home, path.removeprefix(recipe.homes[home]) if home >= 0 else ""))
+            noted.append(
+                _Read(path, hashed, home, path.removeprefix(recipe.homes[home]) if home >= 0 else "")
+            )
     return noted
 
 

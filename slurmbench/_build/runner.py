@@ -34,6 +34,11 @@ _CURES = {
 }
 
 
+def cure_for(output: str) -> str:
+    """Nothing, unless the toolchain is known to be at fault."""
+    return next((cure for sign, cure in _CURES.items() if re.search(sign, output) or cure in output), "")
+
+
 def require(findings: list[Finding]) -> None:
     if findings:
         raise BuildError("; ".join(map(str, findings)))
@@ -72,8 +77,7 @@ class Runner:
                     tip = "make room, or set SLURMBENCH_CACHE and TMPDIR to another disk"
                     raise BuildError(f"{os.strerror(code)} while building in {folder.parent}: {tip}")
             message = _compiler_message(said) or f"{argv[0]} ended with status {status}"
-            cures = [cure for pattern, cure in _CURES.items() if re.search(pattern, said)]
-            raise BuildError("\n".join([message, *cures[:1]]))
+            raise BuildError(f"{message}\n{cure_for(said)}".rstrip())
         (folder / LOG).write_text(said, encoding="utf-8")
 
     def _wait(self, process: subprocess.Popen[bytes]) -> int:

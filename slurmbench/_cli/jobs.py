@@ -98,20 +98,25 @@ def resume(
 
 @app.command()
 def doctor(
+    config: Annotated[
+        Path | None,
+        typer.Argument(metavar="[CONFIG]", help="Build this sweep's variants where it would run."),
+    ] = None,
     site: Annotated[
         list[Path] | None,
         typer.Option(metavar="FILE", help="Also check a node of this site, through a short job."),
     ] = None,
+    self_test: Annotated[
+        bool, typer.Option("--self-test", help="Also try the timer, the CUDA kernels and the profiler.")
+    ] = False,
+    local: Annotated[bool, typer.Option("--local", help="Check this machine alone, with no job.")] = False,
 ) -> None:
     """Check the cluster and the toolchain, and give a cure for each problem."""
-    from slurmbench._config import load_site
-    from slurmbench._launch import doctor as checks
+    from slurmbench._launch.doctor import diagnoses, lines
 
-    sites = {path: load_site(path) for path in site or ()}
-    reports = [checks.this_machine()]
-    _print(checks.lines("This machine", reports[-1]))
-    for path, settings in sites.items():
-        reports.append(checks.compute_node(settings, Path.cwd() / "jobs"))
-        _print(checks.lines(f"A node of {path}", reports[-1]))
-    if problems := sum(len(report.findings) for report in reports):
+    problems = 0
+    for title, report in diagnoses(config, site or (), Path.cwd() / "jobs", self_test=self_test, local=local):
+        print("\n".join(lines(title, report)), flush=True)
+        problems += len(report.findings)
+    if problems:
         raise SlurmbenchError(f"doctor found {problems} problem{'s' * (problems > 1)}")

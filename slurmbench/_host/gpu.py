@@ -50,7 +50,9 @@ def _card(name: str) -> Any:
         if name.isdecimal():
             return pynvml.nvmlDeviceGetHandleByIndex(int(name))
         handle = pynvml.nvmlDeviceGetHandleByUUID(name)
-        return pynvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle(handle) if name.startswith("MIG-") else handle
+        return (
+            pynvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle(handle) if name.startswith("MIG-") else handle
+        )
     return pynvml.nvmlDeviceGetHandleByIndex(0)  # under cgroups NVML shows only the job's GPUs
 
 

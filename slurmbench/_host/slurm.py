@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import subprocess
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from slurmbench._model.errors import SlurmbenchError
@@ -22,6 +22,10 @@ FINAL_STATES = (
 _STEERING = ("SLURM_", "SLURMD_", "SRUN_", "SBATCH_", "SQUEUE_", "SACCT_", "SCANCEL_", "SINFO_", "SUBMITIT_")
 _ALLOCATED = ("CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ROCR_VISIBLE_DEVICES")
 _FINDS_THE_CLUSTER = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
+_NAMES_THE_CLUSTER = ("SBATCH_CLUSTERS", "SLURM_CLUSTERS")
+_HELD_STATES = ("REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT")
+# The other end is RELAY in _launch/container.py.
+_ASK_RELAY = 'cd "$0" && echo "$*" >request && read status <status && cat out && cat err >&2 && exit $status'
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,7 @@ class QueueEntry:
     time_left: str
     start: str
     exit_status: int | None
+    held: bool  # it will not start until someone releases it
 
     @property
     def ending(self) -> Ending | None:
@@ -63,8 +68,15 @@ def call(*command: str, stdin: str = "") -> str:
     except subprocess.TimeoutExpired:
         raise SlurmbenchError(f"{command[0]} gave no answer in {COMMAND_TIMEOUT_S} s") from None
     if done.returncode:
-        raise SlurmbenchError(one_line(done.stderr) or f"{command[0]} exited with {done.returncode}")
+        said = one_line(f"{done.stdout}\n{done.stderr}")  # a site's wrapper may refuse on either
+        raise SlurmbenchError(said or f"{command[0]} exited with {done.returncode}")
     return done.stdout
+
+
+def control_own_job(*words: str) -> str:
+    """scontrol, from inside a job. A container has none, so there the batch script runs it."""
+    relay = os.environ.get(RELAY_VARIABLE)
+    return call("sh", "-c", _ASK_RELAY, relay, *words) if relay else call("scontrol", *words)
 
 
 def one_line(message: str) -> str:
@@ -77,6 +89,14 @@ def table(*command: str, columns: int) -> list[list[str]]:
     return [row for row in rows if len(row) == columns]
 
 
+def pinned(settings: Slurm) -> Slurm:
+    """With the cluster that this shell names, so that a later command in another shell asks the same one."""
+    exported = next(filter(None, map(os.environ.get, _NAMES_THE_CLUSTER)), "")
+    if "clusters" in settings.options or not re.fullmatch(r"[\w.,-]+", exported):
+        return settings
+    return settings.model_copy(update={"options": settings.options | {"clusters": exported}})
+
+
 def cluster_flags(settings: Slurm) -> list[str]:
     return [f"--clusters={settings.options['clusters']}"] if "clusters" in settings.options else []
 
@@ -85,22 +105,54 @@ def _jobs_flag(job_ids: Collection[str]) -> str:
     return "--jobs=" + ",".join(sorted({job_id.partition("_")[0] for job_id in job_ids}))
 
 
-def queue(job_ids: Collection[str], name: str, settings: Slurm) -> dict[str, QueueEntry]:
-    """The jobs that the controller still knows. Ids are reused, so the name must match too."""
-    fields = ("JobArrayID", "State", "Reason", "NodeList", "TimeLeft", "StartTime", "exit_code", "Name")
+def _squeue(fields: Sequence[str], settings: Slurm, which: str) -> list[list[str]]:
     layout = "--Format=" + ":|,".join(fields) + ":"
-    flags = ("--noheader", "--array", "--states=all", _jobs_flag(job_ids), layout, *cluster_flags(settings))
+    flags = ("--noheader", "--array", "--states=all", "--all", which, layout, *cluster_flags(settings))
+    return table("squeue", *flags, columns=len(fields))
+
+
+def queue(job_ids: Collection[str], name: str, settings: Slurm) -> dict[str, QueueEntry]:
+    """The jobs that the controller still knows.
+
+    Ids are reused, so the run's name must show too. A site may rename a job, but its mark holds the name.
+    """
+    fields = (
+        "JobArrayID",
+        "State",
+        "Reason",
+        "NodeList",
+        "TimeLeft",
+        "StartTime",
+        "exit_code",
+        "PriorityLong",
+    )
     try:
-        rows = table("squeue", *flags, columns=len(fields))
+        rows = _squeue((*fields, "Name", "Comment", "Command"), settings, _jobs_flag(job_ids))
     except SlurmbenchError as error:
         if "Invalid job id" in str(error):
             return {}
         raise
     return {
-        job_id: QueueEntry(state, reason, node, left, start, _exit_status(code))
-        for job_id, state, reason, node, left, start, code, job_name in rows
-        if job_name == name
+        job_id: QueueEntry(state, reason, node, left, start, _exit_status(code), _is_held(state, priority))
+        for job_id, state, reason, node, left, start, code, priority, *labels in rows
+        if name in "|".join(labels) or labels[0] == settings.options.get("job-name")
     }
+
+
+def _is_held(state: str, priority: str) -> bool:
+    """SLURM holds a job by giving it priority 0, in whatever words it gives the reason."""
+    return state in _HELD_STATES or (state == "PENDING" and priority == "0")
+
+
+def find_marked(mark: str, settings: Slurm) -> str | None:
+    """The id of this user's job or array that has the mark in its comment or in its script's name."""
+    rows = _squeue(("JobArrayID", "Comment", "Command"), settings, f"--user={os.getuid()}")
+    return next((job_id.partition("_")[0] for job_id, *labels in rows if mark in "|".join(labels)), None)
+
+
+def elements(job_id: str, jobs: int) -> list[str]:
+    """The ids of a submission's jobs. One job alone is no array."""
+    return [f"{job_id}_{index}" for index in range(jobs)] if jobs > 1 else [job_id]
 
 
 def accounted(job_ids: Collection[str], name: str, settings: Slurm) -> dict[str, Ending]:
@@ -113,7 +165,7 @@ def accounted(job_ids: Collection[str], name: str, settings: Slurm) -> dict[str,
     return {
         job_id: Ending(state.split()[0], _exit_status(code), "" if node.startswith("None") else node)
         for folded, state, code, node, job_name in rows
-        if job_name == name and state.startswith(FINAL_STATES)
+        if job_name == settings.options.get("job-name", name) and state.startswith(FINAL_STATES)
         for job_id in _unfold(folded)
     }
 
@@ -121,16 +173,19 @@ def accounted(job_ids: Collection[str], name: str, settings: Slurm) -> dict[str,
 def show_job(job_id: str) -> dict[str, str]:
     """The first word of each of the job's fields; nothing if SLURM does not answer."""
     try:
-        return dict(re.findall(r"\b(\w+)=(\S*)", call("scontrol", "show", "job", job_id))[::-1])
+        return dict(re.findall(r"\b(\w+)=(\S*)", control_own_job("show", "job", job_id))[::-1])
     except SlurmbenchError:
         return {}
 
 
-def max_array_size() -> int:
-    limits = re.findall(
-        r"(?:^MaxArraySize\s*= |max_array_tasks=)(\d+)", call("scontrol", "show", "config"), re.M
-    )
-    return max(1, min(map(int, limits), default=1))
+def max_array_size(settings: Slurm) -> int | None:
+    """None if the cluster does not say."""
+    try:
+        config = call("scontrol", *cluster_flags(settings), "show", "config")
+    except SlurmbenchError:
+        return None
+    limits = re.findall(r"(?:^MaxArraySize\s*= |max_array_tasks=)(\d+)", config, re.M)
+    return min(map(int, limits), default=None)
 
 
 def _unfold(job_id: str) -> Iterator[str]:

@@ -101,7 +101,9 @@ def cxx_findings() -> list[Finding]:
         return [Finding("no C++ compiler was found", "add a gcc module to slurm.modules, or set CXX")]
     major = _gcc_major()
     if major and major < OLDEST_GCC:
-        return [Finding(f"gcc {major} is too old", f"add a module of gcc {OLDEST_GCC} or later to slurm.modules")]
+        return [
+            Finding(f"gcc {major} is too old", f"add a module of gcc {OLDEST_GCC} or later to slurm.modules")
+        ]
     return []
 
 
@@ -122,7 +124,7 @@ def nvcc_findings(arch: int | None) -> list[Finding]:
 
 
 def torch_cure(arch: int) -> str:
-    """Forced, since pip keeps any build of the right version, and torch's CUDA packages overwrite each other."""
+    """Forced, as pip keeps any build of the right version, and CUDA's packages overwrite each other."""
     if arch >= _TURING:
         return "install a CUDA build of torch that is as new as the GPU"
     last = _LAST_TORCH[70 if arch >= 70 else 50]

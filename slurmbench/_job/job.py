@@ -92,7 +92,7 @@ def _carry_on(stop: Stop, work: list[ShardAttempt], job_id: str, *, may_requeue:
             return
     if may_requeue and any(shard.has_work() for shard in work):
         try:
-            slurm.call("scontrol", "requeue", job_id)
+            slurm.control_own_job("requeue", job_id)
         except SlurmbenchError as error:
             for shard in work:
                 shard.stop(Stop(stop.reason, f"{stop.detail} (SLURM would not requeue it: {error})".strip()))

@@ -6,6 +6,7 @@ import os
 import re
 from pathlib import Path
 
+from slurmbench._host.slurm import QueueEntry
 from slurmbench._launch.lend import SETUP_FAILED
 from slurmbench._model.slurm import Ending
 from slurmbench._model.status import StopReason
@@ -20,20 +21,16 @@ NOT_SHARED = "it wrote no log, so the nodes may not share this folder"
 TAIL_BYTES = 64 * 1024
 MAX_QUOTE = 300
 
-# Reasons with which a job never starts by itself.
-STUCK = {
-    "DependencyNeverSatisfied": "a job that it depends on has failed",
-    "launch failed requeued held": "it could not be started on its node, and SLURM holds it",
-    "BadConstraints": "no node can meet its constraints",
-}
+_NEVER = "DependencyNeverSatisfied"
 _WAITS = {
-    **STUCK,
+    _NEVER: "a job that it depends on has failed",
+    "BadConstraints": "no node can meet its constraints",
     "None": "SLURM has not looked at it yet",
     "Priority": "other jobs are ahead of it",
     "Resources": "it is next, once enough of a node is free",
     "BeginTime": "its earliest start has not come; a requeued job waits a little",
     "Dependency": "it waits for another job",
-    "JobHeldUser": "it is held until `scontrol release`",
+    "JobHeldUser": "you hold it",
     "JobHeldAdmin": "an administrator holds it",
     "JobArrayTaskLimit": "the array runs as many jobs as it may",
     "ReqNodeNotAvail": "its nodes are down, or reserved before it could finish",
@@ -51,8 +48,20 @@ _LOGGED_STATES = {
     r"DUE TO TIME LIMIT": "TIMEOUT",
     r"DUE TO PREEMPTION": "PREEMPTED",
     r"DUE TO NODE FAILURE": "NODE_FAIL",
-    r"\*\*\* JOB .* CANCELLED AT \S+ \*\*\*": "CANCELLED",
+    r"\*\*\* JOB .* CANCELLED AT \S+ (DUE to SIGNAL .* )?\*\*\*": "CANCELLED",
 }
+_STAMP = re.compile(r"^\[\d{4}-\d\d-\d\dT[\d:.+-]+\] ")  # starts SLURM's own lines from 25.05 on
+_KILLED = 137
+
+
+def is_stuck(entry: QueueEntry) -> bool:
+    """Whether the job will never start by itself."""
+    return entry.held or entry.reason == _NEVER
+
+
+def why_waiting(job_id: str, entry: QueueEntry) -> str:
+    reason = why_pending(entry.reason)
+    return f"{reason}; it stays held until `scontrol release {job_id}`" if entry.held else reason
 
 
 def why_pending(reason: str) -> str:
@@ -66,7 +75,9 @@ def final_state(ending: Ending | None, log: Path) -> str | None:
     """SLURM's word for how a job ended; from its log where SLURM has forgotten it, or says only FAILED."""
     state, text = ending.state if ending else None, "\n".join(_last_lines(log))
     logged = next((word for pattern, word in _LOGGED_STATES.items() if re.search(pattern, text)), None)
-    return (logged or state) if state in (None, "FAILED") or logged == "OUT_OF_MEMORY" else state
+    # Where SLURM polls for memory, it enforces the limit by cancelling the job.
+    vague = state in (None, "FAILED") or (state == "CANCELLED" and "Exceeded job memory limit" in text)
+    return (logged or state) if vague else state
 
 
 def why_ended(job: Job, attempt: Attempt | None, ending: Ending | None, log: Path) -> str:
@@ -99,6 +110,8 @@ def why_ended(job: Job, attempt: Attempt | None, ending: Ending | None, log: Pat
         return "it left the queue without a log: it was cancelled, or the nodes do not share this folder"
     if settings and not log.stat().st_size:
         return "it could not write its log; the disk or its quota may be full"
+    if settings and ending and ending.exit_status == _KILLED:
+        return f"it was killed, most likely for memory (slurm.mem is {settings.mem or 'not set'})"
     return _unexplained(ending) + (f"; its log ends: {lines[-1][:MAX_QUOTE]}" if lines else "")
 
 
@@ -124,5 +137,5 @@ def _last_lines(log: Path) -> list[str]:
     except FileNotFoundError:
         return []
     _, started, rest = text.rpartition(STARTS)
-    lines = [line.strip() for line in rest.splitlines()[1 if started else 0 :]]
+    lines = [_STAMP.sub("", line).strip() for line in rest.splitlines()[1 if started else 0 :]]
     return [line for line in lines if line and not line.startswith(("[", "submitit "))]

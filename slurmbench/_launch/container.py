@@ -45,8 +45,8 @@ done
 sb_step="slurm.container needs one of: ${sb_runtimes[*]}. Add its module to slurm.modules"
 [[ $sb_runtime ]]
 if [[ $sb_runtime == pyxis ]]; then
-    sb_enter=("--container-image=$sb_image" "--container-mounts=$sb_mounts$sb_binds" "--container-workdir=$PWD")
-    sb_enter+=("${sb_options[@]}")
+    sb_enter=("--container-image=$sb_image" "--container-mounts=$sb_mounts$sb_binds")
+    sb_enter+=("--container-workdir=$PWD" "${sb_options[@]}")
     if [[ ${SLURM_STEP_ID:-} ]]; then sb_enter=(srun --overlap --unbuffered "${sb_enter[@]}"); fi
 else
     sb_enter=(bash -c 'trap "" USR2; exec "$@"' - "$sb_runtime" exec --nv --pwd "$PWD")
@@ -58,7 +58,7 @@ _START = """\
 trap "" USR2
 sb_theirs=$1; shift
 for sb_python in python3 python "$sb_theirs" python3; do
-    if "$sb_python" -sc 'import importlib.util as u; exit(not u.find_spec("torch"))' 2>/dev/null; then break; fi
+    "$sb_python" -sc 'import importlib.util as u; exit(not u.find_spec("torch"))' 2>/dev/null && break
 done
 exec "$sb_python" -s "$@\""""
 

@@ -12,7 +12,7 @@ from slurmbench._config.validation import validate
 from slurmbench._host import slurm
 from slurmbench._launch import local
 from slurmbench._launch import start as launch
-from slurmbench._launch.state import RunState
+from slurmbench._launch.state import UNCONFIRMED, RunState, by_cluster
 from slurmbench._model.errors import InputError, SlurmbenchError
 from slurmbench._model.slurm import Ending, Slurm
 from slurmbench._model.status import FAILURES, TIMED, Status, StopReason
@@ -29,11 +29,12 @@ def cancel(run: Run) -> list[str]:
     jobs = [active.job for active in state.active]
     if not jobs:
         return [f"{run.name} has no job to cancel."]
+    if unknown := next((each for each in state.active if each.job.job_id == UNCONFIRMED), None):
+        raise SlurmbenchError(f"{run.name} may have jobs, but {unknown.detail}", "Try again later.")
     lines = []
     with launch.uninterrupted():
-        queued = [job for job in jobs if job.launch.slurm]
-        if queued and (settings := queued[-1].launch.slurm):
-            slurm.call("scancel", *slurm.cluster_flags(settings), *(job.job_id for job in queued))
+        for settings, job_ids in by_cluster(jobs):
+            slurm.call("scancel", *slurm.cluster_flags(settings), *job_ids)
         for job in jobs:
             if not job.launch.slurm and job.launch.host != socket.gethostname():
                 lines.append(

@@ -7,27 +7,102 @@ import re
 import shutil
 import tempfile
 import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from slurmbench._config import load_site
 from slurmbench._host import slurm
+from slurmbench._host.gpu import visible_gpu
 from slurmbench._host.toolchain import Finding
-from slurmbench._launch import causes, probe, wait
+from slurmbench._launch import causes, probe, selftest, wait
 from slurmbench._launch import start as launch
-from slurmbench._launch.probe import Diagnosis
+from slurmbench._launch.probe import Diagnosis, Errand
 from slurmbench._launch.request import Request
-from slurmbench._model.errors import SlurmbenchError
+from slurmbench._launch.submit import Submission, contents_of, make_requests
+from slurmbench._model.errors import InputError, SlurmbenchError
 from slurmbench._model.slurm import Slurm, minutes
-from slurmbench._store.launches import Job, Launch, log_file
+from slurmbench._store import history
+from slurmbench._store.freeze import freeze
+from slurmbench._store.launches import Job, Launch, log_file, record_launch
+from slurmbench._store.run import Run
 
 NAME = "slurmbench-doctor"
-PROBE_MINUTES = 10
+PROBE_MINUTES, LONG_PROBE_MINUTES = 10, 20
 LISTING_LAG_S = 5  # NFS can show a file some time after another node wrote it
 # What a GPU type in a request implies, for when the job finds no GPU to ask.
 _ARCHS = {"p100": 60, "v100": 70, "t4": 75, "a100": 80, "a40": 86, "l40": 89, "h100": 90, "h200": 90}
 
 
-def this_machine() -> Diagnosis:
-    report = probe.examine()
+@dataclass(frozen=True)
+class Checkup:
+    """What to check on one machine, beyond its tools."""
+
+    config: Submission | None = None
+    self_test: bool = False
+
+    @property
+    def needs_cuda(self) -> bool:
+        return self.self_test or bool(self.config and self.config.plan.needs_cuda)
+
+
+def diagnoses(
+    config: Path | None,
+    sites: Sequence[Path],
+    jobs_dir: Path,
+    *,
+    self_test: bool = False,
+    local: bool = False,
+) -> Iterator[tuple[str, Diagnosis]]:
+    """Each with its title. The builds and the self-test happen where the jobs would run."""
+    if sites and local:
+        raise InputError("give only one of --site and --local")
+    planned = make_requests(config, sites=sites, local=True) if config else []
+    checkups = [Checkup(each, self_test) for each in planned] or [Checkup(None, self_test)] * (
+        len(sites) or 1
+    )
+    settings = [each.plan.slurm for each in planned] or list(map(load_site, sites)) or [Slurm()]
+    # A self-test alone takes the GPU that is here, if there is one.
+    on_slurm = launch.slurm_available() and not local and (config or (self_test and not visible_gpu()))
+    if not (sites or on_slurm):
+        yield "This machine", this_machine(checkups[0])
+        return
+    yield "This machine", this_machine(None)
+    names = sites or [config or "the cluster"]
+    for name, site, checkup in zip(names, settings, checkups, strict=True):
+        yield f"A node of {name}", compute_node(site, checkup, jobs_dir)
+
+
+def _errand(checkup: Checkup, folder: Path) -> tuple[Errand, list[Run]]:
+    """Freezes under `folder` what the machine is to build and measure. The runs are the self-test's."""
+
+    def frozen(each: Submission) -> Run:
+        run = freeze(each.plan, each.shards, contents_of(each.plan), folder / "jobs")
+        record_launch(run, Launch(1, None, False, ""))
+        return run
+
+    sweeps = selftest.CONFIGS if checkup.self_test else []
+    runs = [frozen(make_requests(sweep, local=True)[0]) for sweep in sweeps]
+    config = str(frozen(checkup.config).folder) if checkup.config else None
+    return Errand(config=config, self_test=tuple(str(run.folder) for run in runs)), runs
+
+
+def _add_self_test(runs: list[Run], report: Diagnosis) -> None:
+    if any(history.list_files(run) for run in runs):
+        selftest.summarise(runs, report)
+    elif runs:
+        cure = "run it on a machine with a GPU, or with --site FILE for a site that asks for one"
+        report.findings.append(Finding("the self-test did not run", cure))
+
+
+def this_machine(checkup: Checkup | None) -> Diagnosis:
+    """With no checkup it builds nothing, as the jobs will run elsewhere."""
+    with tempfile.TemporaryDirectory(prefix="slurmbench-doctor-") as folder, wait.progress_line() as show:
+        errand, runs = _errand(checkup or Checkup(), Path(folder))
+        if runs:
+            show("the self-test builds and runs the kernels, which takes a few minutes")
+        report = probe.examine(replace(errand, builds=checkup is not None))
+        _add_self_test(runs, report)
     if not launch.slurm_available():
         report.facts["slurm"] = "none; sweeps run on this machine"
         return report
@@ -42,35 +117,39 @@ def this_machine() -> Diagnosis:
     return report
 
 
-def compute_node(site: Slurm, jobs_dir: Path) -> Diagnosis:
+def compute_node(site: Slurm, checkup: Checkup, jobs_dir: Path) -> Diagnosis:
     if not launch.slurm_available():
         raise SlurmbenchError("--site needs SLURM, and this machine has no sbatch", "Run it on a login node.")
-    time_limit = str(min(minutes(site.time) or PROBE_MINUTES, PROBE_MINUTES))
-    settings = site.model_copy(update={"time": time_limit, "max_requeues": 0})
+    longest = LONG_PROBE_MINUTES if checkup.config or checkup.self_test else PROBE_MINUTES
+    changes = {"time": str(min(minutes(site.time) or longest, longest)), "max_requeues": 0}
+    settings = slurm.pinned(
+        site.model_copy(update=changes | {"gres": site.requested_gres(checkup.needs_cuda)})
+    )
+    asked = f"{settings.gres} {settings.gpus} {settings.options.get('gpus-per-node')}".lower()
+    arch = next((arch for kind, arch in _ARCHS.items() if re.search(rf"(?<![a-z]){kind}(?!\d)", asked)), None)
     jobs_dir.mkdir(exist_ok=True)
     folder = Path(tempfile.mkdtemp(prefix=".doctor-", dir=jobs_dir))
     try:
-        return _probe(settings, folder)
+        errand, runs = _errand(checkup, folder)
+        errand = replace(errand, gpu_required=settings.asks_for_gpu(False), expected_arch=arch)
+        report = _probe(settings, errand, folder)
+        _add_self_test(runs, report)
+        return report
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _probe(settings: Slurm, folder: Path) -> Diagnosis:
+def _probe(settings: Slurm, errand: Errand, folder: Path) -> Diagnosis:
     request = Request(settings, needs_cuda=False, name=NAME, logs=folder, workdir=folder.parents[1])
-    try:
-        request.check()
-    except SlurmbenchError as error:
-        return Diagnosis(findings=[Finding(str(error), error.tip)])
     answer = folder / "report.json"
-    asked = f"{settings.gres} {settings.gpus}".lower()
-    arch = next((arch for kind, arch in _ARCHS.items() if re.search(rf"(?<![a-z]){kind}(?!\d)", asked)), None)
     job_ids: list[str] = []
     try:
-        with launch.uninterrupted():
-            job_ids += (
-                request.queue(probe.examine_node, [(str(answer), settings.asks_for_gpu(False), arch)]) or []
-            )
+        request.check()
+        with request.explaining(), launch.uninterrupted():
+            job_ids += request.queue(request.new_mark(), probe.examine_node, [(str(answer), errand)])
         entry = _wait(job_ids[0], settings, answer)
+    except SlurmbenchError as error:
+        return Diagnosis(findings=[Finding(str(error), error.tip or "try again later")])
     finally:
         if job_ids and not answer.exists():
             with contextlib.suppress(SlurmbenchError):
@@ -78,7 +157,11 @@ def _probe(settings: Slurm, folder: Path) -> Diagnosis:
     if answer.exists():
         return Diagnosis.load(answer)
     if entry and not entry.ending:
-        return Diagnosis(findings=[Finding("the job cannot start", causes.why_pending(entry.reason))])
+        return Diagnosis(
+            findings=[
+                Finding(f"the job cannot start: {causes.why_pending(entry.reason)}", "correct the site file")
+            ]
+        )
     job = Job(job_ids[0], [], Launch(0, settings, False, ""))
     cause = causes.why_ended(job, None, entry.ending if entry else None, log_file(folder, job.job_id))
     if cause == causes.NOT_SHARED:
@@ -88,11 +171,11 @@ def _probe(settings: Slurm, folder: Path) -> Diagnosis:
 
 
 def _wait(job_id: str, settings: Slurm, answer: Path) -> slurm.QueueEntry | None:
-    name, started = settings.options.get("job-name", NAME), time.monotonic()
+    started = time.monotonic()
     with wait.progress_line() as show:
         while True:
-            entry = slurm.queue([job_id], name, settings).get(job_id)
-            if entry is None or entry.ending or entry.reason in causes.STUCK:
+            entry = slurm.queue([job_id], NAME, settings).get(job_id)
+            if entry is None or entry.ending or causes.is_stuck(entry):
                 _appears(answer, LISTING_LAG_S)
                 return entry
             reason = f": {causes.why_pending(entry.reason)}" if entry.state == "PENDING" else ""
@@ -111,8 +194,8 @@ def _appears(path: Path, seconds: float) -> bool:
 
 
 def lines(title: str, report: Diagnosis) -> list[str]:
-    text = [title, *(f"  {name:<13}{value}" for name, value in report.facts.items())]
+    rows = list(report.facts.items())
     for finding in report.findings:
-        cure = finding.cure.replace("\n", "\n" + " " * 15)
-        text += [f"  {'PROBLEM':<13}{finding.problem}", f"  {'  cure':<13}{cure}"]
+        rows += [("PROBLEM", finding.problem), ("  cure", finding.cure)]
+    text = [title, *(f"  {name:<13}" + value.replace("\n", "\n" + " " * 15) for name, value in rows)]
     return text if report.findings else [*text, "  No problem found."]

@@ -2,8 +2,8 @@
 
     python lend.py PATH... -- PYTHON'S ARGUMENTS
 
-Each PATH is one of the submitter's packages. They are linked into one folder, which goes on PYTHONPATH, so
-torch and all else stay the image's. An image may hold any Python, so this uses the standard library alone.
+Each PATH is one of the submitter's packages or programs. They are linked into one folder, which goes on
+PYTHONPATH, so torch and all else stay the image's. This file may use the standard library alone.
 """
 
 from __future__ import annotations
@@ -47,7 +47,7 @@ def _fits(package: Path) -> bool:
 
 def _links(offered: list[Path]) -> dict[str, Path]:
     """What to lend, by its place in the folder."""
-    links = {"bin/ninja": path for path in offered if path.name == "ninja" and path.is_file()}
+    links = {f"bin/{path.name}": path for path in offered if path.is_file() and not path.suffix}
     packages = {path.stem: path for path in offered if path not in links.values() and path.exists()}
     for group in _GROUPS.values():
         paths = [packages[name] for name in group if name in packages]

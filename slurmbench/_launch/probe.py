@@ -12,16 +12,22 @@ import sys
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from slurmbench._build.runner import cure_for
 from slurmbench._host import toolchain
 from slurmbench._host.cpu import cpu_name, granted_cores
 from slurmbench._host.gpu import visible_gpu
-from slurmbench._host.paths import cache_dir
+from slurmbench._host.paths import IMAGE_VARIABLE, cache_dir
+from slurmbench._host.process import spawn
 from slurmbench._host.toolchain import Finding
+from slurmbench._launch import local, trials
 from slurmbench._model.errors import SlurmbenchError
 from slurmbench._model.settings import Profile
+from slurmbench._model.version import __version__
 from slurmbench._model.words import count
 from slurmbench._profile.tools import choose
+from slurmbench._store.run import Run
 
+MAX_LINES, MAX_WIDTH = 8, 200  # of a compiler's message
 DRIVER_PARAMS = Path("/proc/driver/nvidia/params")
 # The compiled-in list, since get_arch_list() is empty wherever torch cannot start CUDA.
 _ASK_TORCH = """
@@ -50,26 +56,41 @@ class Diagnosis:
         return cls(stored["facts"], [Finding(**finding) for finding in stored["findings"]])
 
 
-def examine_node(path: str, gpu_required: bool, expected_arch: int | None) -> None:
+@dataclass(frozen=True)
+class Errand:
+    """What to check. Runs are named by their folders, as this goes to a node that may have another Python."""
+
+    gpu_required: bool = False
+    expected_arch: int | None = None  # stands in for a GPU that is not found, so one job shows every problem
+    builds: bool = True
+    config: str | None = None  # the run whose variants to build; with none, a trial of each kind is built
+    self_test: tuple[str, ...] = ()
+
+
+def examine_node(path: str, errand: Errand) -> None:
     """What submitit calls."""
-    if not gpu_required:
+    if not errand.gpu_required:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    report = examine(gpu_required=gpu_required, expected_arch=expected_arch)
-    if not gpu_required:
+    report = examine(errand)
+    if not errand.gpu_required:
         report.facts["gpu"] = "not checked, as the site file asks for none"
     report.save(Path(path))
 
 
-def examine(*, gpu_required: bool = False, expected_arch: int | None = None) -> Diagnosis:
-    """`expected_arch` stands in for a GPU that is not found, so that one job shows every problem."""
+def examine(errand: Errand) -> Diagnosis:
     cpu = f"{cpu_name()}, {count(granted_cores(), 'core')}"
     report = Diagnosis({"host": socket.gethostname(), "cpu": cpu})
+    if image := os.environ.get(IMAGE_VARIABLE):
+        report.facts["container"] = image
     gpu = visible_gpu()
-    arch = gpu.arch if gpu else expected_arch
+    arch = gpu.arch if gpu else errand.expected_arch
     report.facts["gpu"] = f"{gpu.name}, sm_{arch}, driver {gpu.driver}" if gpu else "none"
-    if gpu_required and not gpu:
+    if gpu and gpu.exclusive:
+        report.facts["gpu"] += ", in EXCLUSIVE_PROCESS mode"
+    if errand.gpu_required and not gpu:
         problem = f"this job needs a GPU and {socket.gethostname()} offers none that it can use"
         report.findings.append(Finding(problem, "check slurm.gres, and that nvidia-smi works on that node"))
+    report.facts["slurmbench"] = __version__
     report.facts["python"] = f"{platform.python_version()} at {sys.executable}"
     torch_archs, torch_has_gpu = _torch(report)
     for name, compiler in (("gcc", toolchain.find_cxx()), ("nvcc", toolchain.find_nvcc())):
@@ -80,8 +101,41 @@ def examine(*, gpu_required: bool = False, expected_arch: int | None = None) -> 
         report.findings.append(Finding(f"torch cannot use this GPU's driver, {gpu.driver}", cure))
     if arch:
         _counters(report, arch)
-    _cache(report)
+    if _cache(report) and errand.builds:
+        _builds(report, errand, arch, torch_archs)
+    if gpu:
+        for folder in errand.self_test:
+            _measure(Run(Path(folder)))
     return report
+
+
+def _builds(report: Diagnosis, errand: Errand, arch: int | None, torch_archs: list[str] | None) -> None:
+    """Leaves out a trial that a problem found already would fail."""
+    if toolchain.cxx_findings():
+        return
+    if errand.config:
+        outcomes = list(trials.of_config(Run(Path(errand.config)), arch))
+    else:
+        cuda = arch if arch and not toolchain.nvcc_findings(arch) else None
+        outcomes = list(
+            trials.of_each_kind(cuda, with_torch=bool(torch_archs) if cuda else torch_archs is not None)
+        )
+    said = [f"{outcome.name}: {outcome.text.splitlines()[0]}" for outcome in outcomes]
+    report.facts["builds"] = "\n".join(said) or "none is needed"
+    for outcome in (outcome for outcome in outcomes if outcome.failed):
+        message = outcome.text.partition("\n")[2]
+        shown = "\n".join(line[:MAX_WIDTH] for line in message.splitlines()[:MAX_LINES])
+        cure = cure_for(message) or "correct the source, or load another gcc or CUDA through slurm.modules"
+        report.findings.append(
+            Finding(f"{outcome.name} does not build:\n{shown.removesuffix(cure)}".strip(), cure)
+        )
+
+
+def _measure(run: Run) -> None:
+    """As a local job does. The results go to the run's journals."""
+    command = [sys.executable, "-m", local.MODULE, str(run.folder), "self-test", "1", "0"]
+    with spawn(command, cwd=run.logs, stdout=subprocess.DEVNULL) as process:
+        process.wait()
 
 
 def _torch(report: Diagnosis) -> tuple[list[str] | None, bool]:
@@ -114,10 +168,13 @@ def denied_counters(driver_params: str) -> list[Finding]:
     return [Finding("the driver denies the GPU's counters to users (ERR_NVGPUCTRPERM)", cure)]
 
 
-def _cache(report: Diagnosis) -> None:
+def _cache(report: Diagnosis) -> bool:
+    """Whether builds can be kept."""
     cache = cache_dir()
     report.facts["build cache"] = str(cache)
     nearest = next(folder for folder in (cache, *cache.parents) if folder.exists())
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         cure = "set SLURMBENCH_CACHE to a folder that can be written here"
         report.findings.append(Finding(f"the build cache {cache} cannot be written", cure))
+        return False
+    return True

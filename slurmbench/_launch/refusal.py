@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import getpass
 import re
-from typing import Any
+from collections.abc import Mapping
 
 from slurmbench._host import slurm
 from slurmbench._model.errors import InputError, SlurmbenchError, suggest
@@ -18,11 +18,19 @@ _NOT_THE_REQUEST = re.compile(
 )
 
 
+class Refused(SlurmbenchError):
+    """SLURM did not take the job. The message is sbatch's."""
+
+
+class Unconfirmed(SlurmbenchError):
+    """SLURM may or may not have taken the job."""
+
+
 def is_submit_limit(message: str) -> bool:
     return bool(re.search(r"MaxSubmit|GrpSubmit", message))
 
 
-def explain(message: str, settings: Slurm, options: dict[str, Any]) -> SlurmbenchError:
+def explain(message: str, settings: Slurm, options: Mapping[str, str | int]) -> SlurmbenchError:
     if _NOT_THE_REQUEST.search(message):
         return SlurmbenchError(f"SLURM does not answer: {message}", "Try again later, or add --local.")
     if is_submit_limit(message):
@@ -49,7 +57,7 @@ def _accounts() -> list[str]:
     return ["Your accounts:", *offers[:MAX_LINES]] if offers else []
 
 
-def _partitions(settings: Slurm, options: dict[str, Any]) -> list[str]:
+def _partitions(settings: Slurm, options: Mapping[str, str | int]) -> list[str]:
     layout = "--format=%P|%G|%c|%m|%l|%f"
     rows = slurm.table("sinfo", "--noheader", "--exact", layout, *slurm.cluster_flags(settings), columns=6)
     homes: dict[str, set[str]] = {}  # GPU type -> partitions
@@ -62,10 +70,10 @@ def _partitions(settings: Slurm, options: dict[str, Any]) -> list[str]:
         facts += [f"features {features}"] if features != "(null)" else []
         offers[f"  {partition.replace('*', ' (default)')}: {', '.join(facts)}"] = name
     hints = []
-    wanted = options.get("partition")
+    wanted = str(options.get("partition", ""))
     if wanted and "," not in wanted and wanted not in offers.values():
         hints.append(f"There is no partition '{wanted}'. {suggest(wanted, offers.values())}")
-    if match := re.search(r"gpu:([^:,]+):\d", options.get("gres") or f"gpu:{options.get('gpus')}"):
+    if match := re.search(r"gpu:([^:,]+):\d", str(options.get("gres") or f"gpu:{options.get('gpus')}")):
         if match[1] not in homes:
             # Not the nearest name: an A100 is no misspelt V100.
             alike = " or ".join(f"'{kind}'" for kind in sorted(homes) if match[1].lower() in kind.lower())

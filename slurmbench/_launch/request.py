@@ -1,59 +1,90 @@
-"""One request to SLURM: checking it, sizing its array to the site's limits, and queuing it."""
+"""One request to SLURM: checking it, queuing it, and learning which job it became.
+
+What sbatch prints is not to be trusted. Sites wrap it, and it can time out on a job that was taken. So each
+submission has a mark, in its script's name and its comment, by which the queue is searched.
+"""
 
 from __future__ import annotations
 
 import contextlib
-import io
-import os
+import re
+import time
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
-from submitit.core.utils import FailedJobError, FailedSubmissionError
+from submitit.core.utils import DelayedSubmission, JobPaths
 
 from slurmbench._host import slurm
-from slurmbench._launch import refusal
+from slurmbench._launch import container, refusal
+from slurmbench._launch.refusal import Refused, Unconfirmed
 from slurmbench._launch.script import Executor, sbatch_options
 from slurmbench._model.errors import SlurmbenchError
-from slurmbench._model.slurm import Slurm
+from slurmbench._model.slurm import Slurm, minutes
+
+PAUSES_S = (1, 2, 4)  # between searches, as a controller too busy to answer may take the job later
+_REPLY_WAS_LOST = re.compile(r"timed out|no answer|Zero Bytes|Unexpected message|exited with -")
+_PRINTED_ID = re.compile(r"(?m)^(?:Submitted batch job )?(\d+)(?:;\S+| on cluster \S+)?$")
 
 
 class Request:
     def __init__(self, settings: Slurm, *, needs_cuda: bool, name: str, logs: Path, workdir: Path) -> None:
-        self._settings = settings
+        self._settings, self._name, self._logs, self._workdir = slurm.pinned(settings), name, logs, workdir
         self._options = sbatch_options(settings, needs_cuda, name)
-        self._executor = Executor(settings, needs_cuda=needs_cuda, name=name, logs=logs, workdir=workdir)
-        self.script = self._executor.script
+        self.script = Executor(settings, needs_cuda=needs_cuda, name=name, logs=logs, workdir=workdir).script
 
     def check(self) -> None:
         """Raises unless SLURM would take one job; more than that is a matter of `queue`."""
+        container.check_image(self._settings, self._workdir)
         try:
             slurm.call("sbatch", "--test-only", stdin=self.script(1))
         except SlurmbenchError as error:
             raise refusal.explain(str(error), self._settings, self._options) from None
 
-    def queue(self, function: Callable[..., None], arguments: Sequence[tuple[Any, ...]]) -> list[str] | None:
-        """Queues one array, all of it or none. None means that a smaller one may be within the limits."""
-        logs = self._executor.folder
-        before = set(logs.iterdir())
+    @contextlib.contextmanager
+    def explaining(self) -> Iterator[None]:
+        """Adds to a refusal what the cluster does offer."""
         try:
-            with _environment(slurm.clean_environment()), contextlib.redirect_stderr(io.StringIO()):
-                jobs = self._executor.map_array(function, *zip(*arguments, strict=True))
-        except (FailedJobError, FailedSubmissionError) as error:
-            for left in {*logs.glob("*.pkl"), *logs.glob(".submission_file_*")} - before:
+            yield
+        except Refused as error:
+            raise refusal.explain(str(error), self._settings, self._options) from None
+
+    def new_mark(self) -> str:
+        return f"{self._name}.{uuid.uuid4().hex[:8]}"
+
+    def queue(self, mark: str, function: Callable[..., None], calls: Sequence[Sequence[object]]) -> list[str]:
+        """Queues one job, or one array with a job for each call. Raises Refused or Unconfirmed."""
+        script = self._logs / f"{mark}.sh"
+        script.write_text(self.script(len(calls), mark), encoding="utf-8")
+        pickles = [self._logs / f"{mark}.{index}.pkl" for index in range(len(calls))]
+        for arguments, pickle in zip(calls, pickles, strict=True):
+            delayed = DelayedSubmission(function, *arguments)
+            delayed.set_timeout(minutes(self._settings.time), 0)
+            delayed.dump(pickle)
+        try:
+            job_ids = slurm.elements(self._submit(script, mark), len(calls))
+        except Refused:
+            for left in (script, *pickles):
                 left.unlink()
-            message = slurm.one_line(str(error))
-            if len(arguments) > 1 and (refusal.is_submit_limit(message) or "job array" in message):
-                return None
-            raise refusal.explain(message, self._settings, self._options) from None
-        return [job.job_id for job in jobs]
+            raise
+        for job_id, pickle in zip(job_ids, pickles, strict=True):
+            with contextlib.suppress(FileNotFoundError):  # a job that has started has done so itself
+                pickle.rename(JobPaths(self._logs, job_id).submitted_pickle)
+        return job_ids
 
-
-@contextlib.contextmanager
-def _environment(variables: dict[str, str]) -> Iterator[None]:
-    """submitit hands os.environ to sbatch, and takes no other."""
-    dropped = {name: os.environ.pop(name) for name in os.environ.keys() - variables.keys()}
-    try:
-        yield
-    finally:
-        os.environ.update(dropped)
+    def _submit(self, script: Path, mark: str) -> str:
+        try:
+            said, failed = slurm.call("sbatch", str(script)), False
+        except SlurmbenchError as error:
+            said, failed = str(error), True
+        in_doubt = failed and _REPLY_WAS_LOST.search(said)
+        for pause in (0, *(PAUSES_S if in_doubt else ())):
+            time.sleep(pause)
+            try:
+                if found := slurm.find_marked(mark, self._settings):
+                    return found
+            except SlurmbenchError:
+                in_doubt = in_doubt or not failed
+        if not failed and (printed := _PRINTED_ID.findall(said)):
+            return str(printed[-1])
+        raise (Unconfirmed if in_doubt else Refused)(slurm.one_line(said) or "sbatch printed nothing")

@@ -10,6 +10,7 @@ from typing import Any
 
 import submitit
 
+from slurmbench._host import slurm
 from slurmbench._launch import container
 from slurmbench._launch.causes import STARTS
 from slurmbench._launch.lend import SETUP_FAILED
@@ -48,6 +49,11 @@ _READY = """\
 trap - ERR EXIT
 export SUBMITIT_LOG_LEVEL=ERROR"""
 
+# submitit finds a job's function by the job's id, which the submitting command may never have learnt.
+_CLAIM = """\
+sb_job=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}
+mv "$sb_calls.${SLURM_ARRAY_TASK_ID:-0}.pkl" "${sb_calls%/*}/${sb_job}_submitted.pkl" 2>/dev/null || true"""
+
 # The warning of the time limit would kill a Python that has yet to set its handler.
 _PYTHON = """bash -c 'trap "" USR2; exec "$@"' - "$sb_python\""""
 
@@ -83,12 +89,20 @@ class Executor(submitit.SlurmExecutor):
     def affinity(cls) -> int:
         return 1
 
-    def script(self, jobs: int) -> str:
-        self.parameters["map_count"] = jobs if jobs > 1 else None
+    def script(self, jobs: int, mark: str = "") -> str:
+        usual = self.parameters
+        self.parameters = usual | {"map_count": jobs if jobs > 1 else None}
+        if mark:
+            self.parameters["additional_parameters"] = {"comment": mark} | usual["additional_parameters"]
+            self.parameters["setup"] = [
+                f"sb_calls={shlex.quote(str(self.folder / mark))}",
+                _CLAIM,
+                *usual["setup"],
+            ]
         try:
             return self._make_submission_file_text(self._submitit_command_str, "")
         finally:
-            del self.parameters["map_count"]
+            self.parameters = usual
 
 
 def sbatch_options(settings: Slurm, needs_cuda: bool, name: str) -> dict[str, Any]:
@@ -111,7 +125,7 @@ def sbatch_options(settings: Slurm, needs_cuda: bool, name: str) -> dict[str, An
         named["requeue" if settings.max_requeues else "no-requeue"] = True
     options |= {key: value for key, value in named.items() if value}
     flags = {"true": True, "false": False}
-    options |= {key: flags.get(value.lower(), value) for key, value in settings.options.items()}
+    options |= {key: flags.get(value.lower(), value) for key, value in slurm.pinned(settings).options.items()}
     return {key: value for key, value in options.items() if value is not False}
 
 

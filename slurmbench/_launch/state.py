@@ -10,18 +10,19 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from slurmbench._host import slurm
-from slurmbench._launch import causes, local
+from slurmbench._launch import causes, local, tickets
 from slurmbench._model.errors import SlurmbenchError
 from slurmbench._model.plan import Case
 from slurmbench._model.records import Sanitized
-from slurmbench._model.slurm import Ending
+from slurmbench._model.slurm import Ending, Slurm
 from slurmbench._model.status import TIMED, Status, StopReason
 from slurmbench._store import history, launches
 from slurmbench._store.history import Attempt, Entry, History, Keep
-from slurmbench._store.launches import Job
+from slurmbench._store.launches import Job, Launch
 from slurmbench._store.run import Run
 
 _LAST_WORDS = (StopReason.DONE, StopReason.ERROR, StopReason.DISK_FULL)  # no requeue follows these
+UNCONFIRMED = "unconfirmed"  # in place of the id of a job that SLURM may have taken
 
 
 @dataclass
@@ -58,13 +59,18 @@ class RunState:
         self._endings: dict[str, Ending] = {}
         self._asked: dict[str, int] = {}  # the jobs last asked about, and how often each had started by then
         self._no_answer = ""
+        self._unconfirmed: list[JobState] = []  # stand-ins for jobs that SLURM may have taken
         self._sanitized: dict[str, Sanitized] = {}
 
     def refresh(self, *, ask: bool = True) -> RunState:
         """With `ask` off, SLURM's last answer is used again."""
         self.next_launch = launches.next_number(self.run)
-        jobs = [job for launch in launches.read_launches(self.run).values() for job in launch.jobs]
+        known = launches.read_launches(self.run)
         self._read_journals()
+        if ask:
+            self._find_unrecorded(known)
+        # Two commands may both have found a job and recorded it.
+        jobs = [job for each in known.values() for job in {job.job_id: job for job in each.jobs}.values()]
         self._endings |= launches.read_endings(self.run)
         owners = set({shard: job.job_id for job in jobs for shard in job.shards}.values())
         open_jobs = [job for job in jobs if job.job_id in owners and not self._has_last_word(job)]
@@ -76,8 +82,20 @@ class RunState:
             self._read_journals()  # a job that is gone now may have written its last lines meanwhile
         current = {job.job_id for job in open_jobs}
         self.jobs = [self._state(job, job.job_id in current, job.job_id in alive) for job in jobs]
+        self.jobs += self._unconfirmed
         self._owners = {shard: state for state in self.jobs for shard in state.job.shards}
         return self
+
+    def _find_unrecorded(self, known: dict[int, Launch]) -> None:
+        self._unconfirmed = []
+        for ticket in tickets.left_behind(self.run, known):
+            launch = known[ticket.launch]
+            try:
+                ticket.search(self.run, launch, self.histories)
+            except SlurmbenchError as error:
+                if launch.number == max(known):  # else a later launch has taken over
+                    job = Job(UNCONFIRMED, [shard for share in ticket.shares for shard in share], launch)
+                    self._unconfirmed.append(JobState(job, "unknown", f"SLURM does not answer: {error}"))
 
     def _read_journals(self) -> None:
         files = history.list_files(self.run)
@@ -89,18 +107,17 @@ class RunState:
         self._sanitized = {verdict.setting: verdict for verdict in verdicts}
 
     def _ask(self, jobs: list[Job]) -> None:
-        settings = jobs[-1].launch.slurm
-        assert settings
-        name = settings.options.get("job-name", self.run.name)
         self._asked = {job.job_id: self._count_starts(job) for job in jobs}
-        try:
-            self._queue, self._no_answer = slurm.queue(self._asked, name, settings), ""
-        except SlurmbenchError as error:
-            self._queue, self._no_answer = {}, str(error)
-            return
-        endings = {job_id: entry.ending for job_id, entry in self._queue.items() if entry.ending}
-        if forgotten := self._asked.keys() - self._queue.keys() - self._endings.keys():
-            endings = slurm.accounted(forgotten, name, settings) | endings
+        self._queue, self._no_answer, endings = {}, "", {}
+        for settings, job_ids in by_cluster(jobs):
+            try:
+                self._queue |= slurm.queue(job_ids, self.run.name, settings)
+            except SlurmbenchError as error:
+                self._no_answer = str(error)
+                continue
+            if forgotten := set(job_ids) - self._queue.keys() - self._endings.keys():
+                endings |= slurm.accounted(forgotten, self.run.name, settings)
+        endings |= {job_id: entry.ending for job_id, entry in self._queue.items() if entry.ending}
         news = {i: end for i, end in endings.items() if i in self._asked and self._endings.get(i) != end}
         self._endings |= news
         launches.record_endings(self.run, news)
@@ -217,6 +234,16 @@ class RunState:
         return max(estimates, default=None)
 
 
+def by_cluster(jobs: list[Job]) -> list[tuple[Slurm, list[str]]]:
+    """The ids of SLURM's jobs, in groups that one command can reach. `resume --set` can split a run."""
+    groups: dict[tuple[str | None, ...], tuple[Slurm, list[str]]] = {}
+    for job in jobs:
+        if settings := job.launch.slurm:
+            key = settings.options.get("clusters"), settings.options.get("job-name")
+            groups.setdefault(key, (settings, []))[1].append(job.job_id)
+    return list(groups.values())
+
+
 def _missing(owner: JobState | None) -> tuple[Status, str]:
     if owner is None:
         return Status.LOST, "no job was started for it"
@@ -227,9 +254,9 @@ def _missing(owner: JobState | None) -> tuple[Status, str]:
 
 
 def _queued(job: Job, entry: slurm.QueueEntry, attempt: Attempt | None) -> JobState:
-    if entry.state == "PENDING":
+    if entry.state == "PENDING" or entry.held:
         start = f"; expected to start {entry.start.replace('T', ' ')}" if entry.start[:1].isdigit() else ""
-        detail = ("requeued; " if attempt else "") + causes.why_pending(entry.reason) + start
-        return JobState(job, "pending", detail, stuck=entry.reason in causes.STUCK)
+        detail = ("requeued; " if attempt else "") + causes.why_waiting(job.job_id, entry) + start
+        return JobState(job, "pending", detail, stuck=causes.is_stuck(entry))
     state = "stopping" if entry.state == "COMPLETING" else entry.state.lower()
     return JobState(job, state, "" if attempt else "it is setting up", entry.node, entry.time_left)

@@ -83,7 +83,7 @@ def attribute(which: Attribute) -> int:
 
 
 def device_uuid() -> str:
-    """With no prefix. Of a MIG slice the slice's own, where the call of drivers before 11.4 gives the card's."""
+    """With no prefix. On a MIG slice only the newer call gives the slice's own, and not its card's."""
     raw = ctypes.create_string_buffer(16)
     call("cuDeviceGetUuid_v2" if hasattr(_library(), "cuDeviceGetUuid_v2") else "cuDeviceGetUuid", raw, 0)
     return str(uuid.UUID(bytes=raw.raw))

@@ -15,6 +15,7 @@ from slurmbench._cli.json_schema import FILE_NAME as SCHEMA
 from slurmbench._host import slurm
 from slurmbench._host.paths import CONFIGS
 from slurmbench._host.toolchain import find_nvcc
+from slurmbench._model.slurm import Slurm
 
 CONFIG = "benchmark.yaml"
 _HERE = Path(__file__).parent
@@ -29,7 +30,8 @@ class Partition:
 
 def find_partition() -> Partition | None:
     """Raises SlurmbenchError where there is no SLURM, or it does not answer."""
-    return pick_partition(slurm.table("sinfo", "--noheader", "--exact", "--format=%P|%a|%G", columns=3))
+    flags = "--noheader", "--exact", "--format=%P|%a|%G", *slurm.cluster_flags(slurm.pinned(Slurm()))
+    return pick_partition(slurm.table("sinfo", *flags, columns=3))
 
 
 def pick_partition(rows: Iterable[list[str]]) -> Partition | None:
