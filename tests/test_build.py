@@ -108,7 +108,7 @@ def test_a_v100_build_needs_no_gpu(tmp_path, monkeypatch):
 def test_whether_torch_has_code_for_a_gpu(arch, built, works):
     findings = toolchain.torch_findings(arch, built.split())
     assert (findings == []) == works
-    assert arch != 70 or works or "cu126" in findings[0].cure
+    assert arch != 70 or works or "torch==2.10.0" in findings[0].cure
 
 
 @pytest.mark.parametrize(

@@ -125,3 +125,58 @@ def test_completion_in_bash(tmp_path, words, offered):
     environment = os.environ | {"HOME": str(tmp_path), "PATH": path}
     done = subprocess.run(["bash", "-c", script], env=environment, capture_output=True, text=True, check=True)
     assert sorted(done.stdout.split()) == offered
+
+
+JOB = """\
+#!/bin/bash -l
+#SBATCH -J train -o train-%j.out
+#SBATCH -p gpu   # the V100s
+#SBATCH --acc proj-1
+#SBATCH --gpus-per-node=V100:1
+##SBATCH --qos=long
+#SBATCH -t1-00:00 -c 8 --nodes=2
+#SBATCH --mem-per-gpu=40G --comment="my job" --exclusive
+
+module purge
+module load cuda/12.2 \\
+    gcc/11  # for nvcc
+#SBATCH --qos=late
+ENV="$HOME/my env"; source "$ENV/bin/activate" && python train.py
+if [ -n "$DEBUG" ]; then
+    module load gdb
+fi
+ml cmake
+OMP_NUM_THREADS=1 srun python train.py
+"""
+
+
+@pytest.mark.parametrize("saved", [JOB, "\ufeff" + JOB.replace("\n", "\r\n")], ids=["plain", "windows"])
+def test_a_batch_script_becomes_a_site_file(tmp_path, saved):
+    (tmp_path / "job.sh").write_bytes(saved.encode())
+    said = init(tmp_path, "--from", "job.sh").stdout
+    starter = write_starter(tmp_path, Partition("other", "gpu:A100:1"))
+    slurm = read_sweep(starter, site=tmp_path / "site.yaml").plan.slurm
+    assert (slurm.partition, slurm.account, slurm.time, slurm.cpus) == ("gpu", "proj-1", "1-00:00", 8)
+    assert (slurm.exclusive, slurm.qos, slurm.mem, slurm.requested_gres(True)) == (True, None, None, None)
+    assert slurm.options == {"gpus-per-node": "V100:1", "mem-per-gpu": "40G", "comment": "my job"}
+    assert slurm.modules == ["purge", "cuda/12.2", "gcc/11"]
+    assert slurm.setup == ['ENV="$HOME/my env"', 'source "$ENV/bin/activate"', "ml cmake"]
+    left_out = ["2: --output", "7: --nodes=2", "13: #SBATCH --qos=late", "14: python", "16: module load gdb"]
+    assert [note for note in left_out if f"left out job.sh:{note}" not in said] == []
+
+
+@pytest.mark.parametrize(
+    ("script", "said"),
+    [
+        ("python train.py", "does not start with #SBATCH lines"),
+        ("#SBATCH -p gpu\n#SBATCH --time=2h", "job.sh:2: slurm.time: '2h' is not a time limit"),
+        ("#SBATCH --comment='open", "job.sh:1: no closing quotation"),
+        ("#SBATCH hetjob", "job.sh:1: 'hetjob' is no option"),
+        ("#SBATCH -p gpu", "site.yaml exists"),
+    ],
+)
+def test_a_script_that_cannot_be_used_changes_nothing(tmp_path, script, said):
+    write(tmp_path, "job.sh", script)
+    site = write(tmp_path, "site.yaml", "mine")
+    done = init(tmp_path, "--from", "job.sh")
+    assert (done.returncode, said in done.stderr, site.read_text()) == (2, True, "mine"), done.stderr

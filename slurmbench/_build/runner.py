@@ -23,6 +23,7 @@ MESSAGE_LIMIT = 3000
 POLL_SECONDS = 0.1
 # How the compiler's -H and the linker's --trace name a file: alone on a line.
 _LISTED = re.compile(r"(?m)^(?:\.+ |-l\S+ \()?(/[^\n:()]+)\)?\n")
+_ERROR = re.compile(r"(?i)\berror ?:|fatal|undefined reference|\bld: (?!warning)")
 # By what a compiler says when the fault is the toolchain's, and not the source's.
 _CURES = {
     r"unrecognized command.line option .-std=c\+\+20|-std=c\+\+20 flag is not supported|C\+\+20 or later": (
@@ -100,8 +101,6 @@ def _headers(listing: str) -> set[str]:
 def _compiler_message(output: str) -> str:
     """The output from the first error on, with paths cut down to file names."""
     lines = [line for line in output.splitlines() if not re.match(r"ninja: |\[\d+/\d+\] |ptxas info", line)]
-    errors = (
-        i for i, line in enumerate(lines) if re.search(r"(?i)\berror ?:|fatal|undefined reference", line)
-    )
+    errors = (i for i, line in enumerate(lines) if _ERROR.search(line))
     message = "\n".join(lines[next(errors, max(0, len(lines) - 20)) :])
     return re.sub(r"(?m)^/[^:(\n]*/", "", message).strip()[:MESSAGE_LIMIT]

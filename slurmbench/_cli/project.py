@@ -21,12 +21,23 @@ def init(
     configs: Annotated[
         bool, typer.Option("--configs", help="Also copy the shipped sweeps, studies and site files.")
     ] = False,
+    script: Annotated[
+        Path | None,
+        typer.Option(
+            "--from", metavar="SCRIPT", help="Write only a site file, from a batch script that works."
+        ),
+    ] = None,
 ) -> None:
     """Write a starter config and kernels. Files that exist are left as they are."""
     from slurmbench._cli import starter
 
     if any(path.exists() and not path.is_dir() for path in (folder, *folder.parents)):
         raise InputError(f"{folder} cannot be a folder: a file is in the way")
+    if script:
+        if configs:
+            raise InputError("give only one of --from and --configs")
+        _site_from(script, folder)
+        return
     try:
         partition = starter.find_partition()
         found = f"partition {partition.name}, gres {partition.gres}" if partition else "no partition is up"
@@ -36,6 +47,19 @@ def init(
     for name, content in starter.starter_files(partition, configs=configs).items():
         print("wrote" if starter.write_new(folder / name, content) else "kept ", folder / name)
     print(f"Next: slurmbench run {shlex.quote(str(folder / starter.CONFIG))}")
+
+
+def _site_from(script: Path, folder: Path) -> None:
+    from slurmbench._cli.starter import site, write_new
+
+    content, left_out = site.site_file(script)
+    path = folder / site.FILE_NAME
+    if not write_new(path, content.encode()):
+        raise InputError(f"{path} exists, and is left as it is", "Move it away, or name another folder.")
+    print("wrote", path)
+    for note in left_out:
+        print("left out", note)
+    print(f"Next: slurmbench doctor --site {shlex.quote(str(path))}")
 
 
 @app.command()

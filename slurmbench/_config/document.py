@@ -173,7 +173,7 @@ class Document:
         where, shown = f"{self.name}:1", []
         for step in path:
             if isinstance(node, dict) and step in node:
-                where = next(key for key in node if key == step).where
+                where = getattr(next(key for key in node if key == step), "where", where)
             elif isinstance(step, int) and not isinstance(node, list):
                 continue  # a single value stood for a list of one
             elif not isinstance(step, int):

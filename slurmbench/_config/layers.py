@@ -5,15 +5,16 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from slurmbench._config.document import Document, parse, read_text, text
+from slurmbench._config.document import Document, Text, parse, read_text, text
 from slurmbench._config.validation import validate
 from slurmbench._model.errors import InputError
 from slurmbench._model.section import Section
 from slurmbench._model.settings import Measure, Profile
-from slurmbench._model.slurm import Slurm
+from slurmbench._model.slurm import Slurm, is_image_path
 
 # Two ways to ask for a GPU; a later layer that uses one replaces the other.
 _RIVALS = {"gres": "gpus", "gpus": "gres"}
+_MEMORY_OPTIONS = ("mem-per-cpu", "mem-per-gpu")  # likewise, these and `mem`
 
 
 class Site(Section):
@@ -26,14 +27,41 @@ def read_document(path: Path) -> Document:
     return Document(parse(read_text(path), str(path)), str(path))
 
 
+def _read_site(path: Path) -> tuple[Document, Site]:
+    document = read_document(path)
+    anchor_image(document, path.absolute().parent)
+    return document, validate(Site, document)
+
+
 def load_site(path: Path) -> Slurm:
-    return validate(Site, read_document(Path(path))).slurm
+    return _read_site(Path(path))[1].slurm
+
+
+def anchor_image(document: Document, folder: Path) -> None:
+    """The image's path is relative to the file that names it, as every other path is."""
+    section = document.tree.get("slurm")
+    image = section.get("container") if isinstance(section, dict) else None
+    if isinstance(image, Text) and is_image_path(image):
+        document.tree["slurm"]["container"] = text(str(folder / Path(image).expanduser()), image.where)
 
 
 def apply_site(document: Document, path: Path) -> None:
-    site = read_document(path)
-    validate(Site, site)
-    _merge(document.tree, site.tree)
+    layer, site = _read_site(path)
+    if site.slurm.mem or site.slurm.options.keys() & set(_MEMORY_OPTIONS):
+        _forget_memory(document.tree.get("slurm"))
+    _merge(document.tree, layer.tree)
+
+
+def _forget_memory(section: object) -> None:
+    if isinstance(section, dict):
+        section.pop("mem", None)
+        if isinstance(options := section.get("options"), dict):
+            for name in [name for name in options if _is_memory_option(name)]:
+                del options[name]
+
+
+def _is_memory_option(name: str) -> bool:
+    return name.lstrip("-").replace("_", "-") in _MEMORY_OPTIONS
 
 
 def _merge(base: dict[Any, Any], layer: dict[Any, Any]) -> None:
@@ -56,7 +84,10 @@ def apply_setting(document: Document, setting: str) -> None:
     dotted, equals, value = setting.partition("=")
     if not equals or not dotted.strip():
         raise InputError(f"{where}: expected KEY=VALUE", "For example: --set slurm.time=30")
-    _set(document.tree, dotted.strip(), value, where)
+    dotted = dotted.strip()
+    if value.strip() and (dotted == "slurm.mem" or _is_memory_option(dotted.removeprefix("slurm.options."))):
+        _forget_memory(document.tree.get("slurm"))
+    _set(document.tree, dotted, value, where)
 
 
 def _set(node: Any, dotted: str, value: str, where: str) -> None:

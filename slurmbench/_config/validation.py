@@ -8,7 +8,10 @@ from typing import Any, TypeVar, get_args, get_origin
 from pydantic import BaseModel, ValidationError
 
 from slurmbench._config.document import Document
+from slurmbench._config.sbatch import right_place
+from slurmbench._config.slips import slips
 from slurmbench._model.errors import suggest
+from slurmbench._model.slurm import Slurm
 
 Model = TypeVar("Model", bound=BaseModel)
 _SHAPES = {
@@ -30,17 +33,23 @@ def validate(model: type[Model], document: Document, at: Sequence[str] = ()) -> 
     for key in at:
         tree = tree[key]
     try:
-        return model.model_validate(_without_blanks(model, tree))
+        made = model.model_validate(_without_blanks(model, tree))
     except ValidationError as error:
         # A misspelt key also makes the right one missing; the misspelling is the news.
         found = min(error.errors(), key=lambda item: item["type"] != "extra_forbidden")
+    else:
+        for slip in slips(made):
+            raise document.error((*at, *slip.path), slip.message, slip.tip)
+        return made
     path = found["loc"]
     message, tip = found["msg"].removeprefix("Value error, "), ""
     if found["type"] == "extra_forbidden":
         message, tip = "unknown key", _key_tip(model, path)
     elif found["type"] in _SHAPES:
         message = _SHAPES[found["type"]]
-        if isinstance(found["input"], str):
+        if found["input"] is None:
+            tip = "YAML takes what follows a # for a comment."
+        elif isinstance(found["input"], str):
             message += f", not '{found['input']}'"
             tip = "A colon needs a space after it." if ":" in found["input"] else ""
     elif found["type"] == "string_pattern_mismatch":
@@ -88,6 +97,8 @@ def _key_tip(root: type[BaseModel], path: Sequence[str | int]) -> str:
             next(steps, None)
     if ":" in key:
         return "A colon needs a space after it."
+    if model is Slurm and (place := right_place(key)):
+        return place
     if model is not root and key in root.model_fields:
         return "It belongs at the top level: check its indentation."
     for name, field in root.model_fields.items():

@@ -11,7 +11,7 @@ from slurmbench._host.paths import IMAGE_VARIABLE
 from slurmbench._host.slurm import RELAY_VARIABLE
 from slurmbench._launch import lend
 from slurmbench._model.errors import InputError
-from slurmbench._model.slurm import Slurm
+from slurmbench._model.slurm import Slurm, is_image_path
 
 # The submitting shell's choice of tools means nothing in an image. `setup` may set these again.
 FORGET_HOST_TOOLS = "unset CC CXX CUDA_HOME CUDA_PATH CPATH LIBRARY_PATH PYTHONHOME PYTHONPATH"
@@ -80,7 +80,8 @@ trap : TERM"""
 
 def image_path(settings: Slurm, workdir: Path) -> Path | None:
     """None if there is no image, or only its address."""
-    return workdir / Path(settings.container or "").expanduser() if settings.container_is_path else None
+    image = settings.container
+    return workdir / Path(image).expanduser() if image and is_image_path(image) else None
 
 
 def check_image(settings: Slurm, workdir: Path) -> None:
@@ -124,7 +125,7 @@ def _runtimes(settings: Slurm) -> list[str]:
     image = settings.container or ""
     if image.endswith((".sqsh", ".squashfs")):
         return ["pyxis", "apptainer", "singularity"]
-    if not settings.container_is_path and "://" not in image:
+    if not is_image_path(image) and "://" not in image:
         return ["pyxis"]
     return ["apptainer", "singularity", "pyxis"]
 

@@ -65,9 +65,10 @@ def diagnoses(
     # A self-test alone takes the GPU that is here, if there is one.
     on_slurm = launch.slurm_available() and not local and (config or (self_test and not visible_gpu()))
     if not (sites or on_slurm):
-        yield "This machine", this_machine(checkups[0])
+        report = this_machine(checkups[0])
+        yield "This machine", report if local else _with_slurm(report)
         return
-    yield "This machine", this_machine(None)
+    yield "This machine", _with_slurm(this_machine(None))
     names = sites or [config or "the cluster"]
     for name, site, checkup in zip(names, settings, checkups, strict=True):
         yield f"A node of {name}", compute_node(site, checkup, jobs_dir)
@@ -103,6 +104,10 @@ def this_machine(checkup: Checkup | None) -> Diagnosis:
             show("the self-test builds and runs the kernels, which takes a few minutes")
         report = probe.examine(replace(errand, builds=checkup is not None))
         _add_self_test(runs, report)
+    return report
+
+
+def _with_slurm(report: Diagnosis) -> Diagnosis:
     if not launch.slurm_available():
         report.facts["slurm"] = "none; sweeps run on this machine"
         return report

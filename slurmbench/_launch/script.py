@@ -15,7 +15,7 @@ from slurmbench._launch import container
 from slurmbench._launch.causes import STARTS
 from slurmbench._launch.lend import SETUP_FAILED
 from slurmbench._model.errors import InputError
-from slurmbench._model.slurm import Slurm, minutes
+from slurmbench._model.slurm import PURGE, Slurm, minutes
 
 # SLURM may warn up to a minute earlier than asked, so a long notice would use up a short job.
 SHORT_JOB_MINUTES = 15
@@ -136,7 +136,10 @@ def job_prologue(settings: Slurm, logs: Path, workdir: Path) -> tuple[list[str],
     shell that srun started, after `exec`. The lines print to stdout, and end the shell if a step fails.
     """
     # One name a line: given several, Lmod does not say which one stopped them all.
-    steps = [f"module load {shlex.quote(name)}" for name in settings.modules] + settings.setup
+    steps = [
+        "module purge" if name == PURGE else f"module load {shlex.quote(name)}" for name in settings.modules
+    ]
+    steps += settings.setup
     lines = [f'echo "{STARTS}$HOSTNAME"', *([container.FORGET_HOST_TOOLS] if settings.container else [])]
     if any("module" in step or step.startswith("ml ") for step in steps):
         lines.append(_FIND_MODULE)

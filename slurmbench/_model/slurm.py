@@ -15,16 +15,17 @@ from slurmbench._model.section import AnyCase, Section, Strings
 DEFAULT_GRES = "gpu:V100:1"
 MIN_BARE_MEGABYTES = 512  # a smaller number with no unit was meant as gigabytes: torch alone needs more
 
-_OWN_KEYS = {key: key for key in ("partition", "account", "gres", "gpus", "qos", "constraint", "time", "mem")}
-_OWN_KEYS["cpus-per-task"] = "cpus"
+OWN_KEYS = {key: key for key in ("partition", "account", "gres", "gpus", "qos", "constraint", "time", "mem")}
+OWN_KEYS["cpus-per-task"] = "cpus"
 # These would replace the job's command, or hide its id, log or warning signal.
-_RESERVED = (
+RESERVED = (
     *("array", "chdir", "error", "help", "open-mode", "output", "quiet"),
     *("signal", "test-only", "usage", "version", "wait", "wrap", "parsable"),
 )
-_GPU_OPTIONS = ("gpus-per-node", "gpus-per-task", "gpus-per-socket")
+GPU_OPTIONS = ("gpus-per-node", "gpus-per-task", "gpus-per-socket")
 _GPU_RESOURCES = ("gpu", "mps", "shard")
-_LOAD_COMMAND = re.compile(r"^\s*(module\s+(load|add)|ml(\s+(load|add))?)\s+")
+PURGE = "purge"  # in `modules`, it unloads all that was loaded before
+LOAD_COMMAND = re.compile(r"^\s*((module|ml)\s+(load|add)|ml|module(?=\s+purge\s*$))\s+")
 # A job learns from SLURM's variables which job it is, and these options would hide them.
 _HIDES_VARIABLES = ("-e", "--cleanenv", "-C", "--containall", "--compat")
 _MEGABYTES = {"K": 1 / 1024, "M": 1, "G": 1024, "T": 1024**2}
@@ -63,13 +64,18 @@ def _option_name(typed: str) -> str:
     if name == "cluster":  # sbatch takes both spellings
         return "clusters"
     # sbatch accepts any unambiguous start of a name.
-    for option in sorted([*_OWN_KEYS, *_RESERVED], key=len):
+    for option in sorted([*OWN_KEYS, *RESERVED], key=len):
         if option.startswith(name):
-            own = _OWN_KEYS.get(option)
+            own = OWN_KEYS.get(option)
             raise ValueError(
                 f"--{option} is set by slurm.{own}" if own else f"--{option} is slurmbench's own"
             )
     return name
+
+
+def is_image_path(image: str) -> bool:
+    """Otherwise it is an address: docker://NAME, or pyxis's REGISTRY#NAME or NAME:TAG."""
+    return image.startswith(("/", ".", "~")) or not re.search("[:#]", image)
 
 
 def _is_gpu(resource: str) -> bool:
@@ -95,6 +101,7 @@ class Slurm(Section):
     max_requeues: int = Field(default=3, ge=0)
     """How often a job carries on by itself after a time limit or preemption."""
     modules: Strings = []
+    """Loaded in order; `purge` unloads those before it."""
     setup: Strings = []
     """Shell lines that run before the worker."""
     options: dict[str, Line] = {}
@@ -151,7 +158,7 @@ class Slurm(Section):
     @field_validator("modules")
     @classmethod
     def _check_modules(cls, modules: list[str]) -> list[str]:
-        lines = [_LOAD_COMMAND.sub("", line) for entry in modules for line in entry.splitlines()]
+        lines = [LOAD_COMMAND.sub("", line) for entry in modules for line in entry.splitlines()]
         names = [name for line in lines for name in line.replace(",", " ").split()]
         for name in names:
             if not re.fullmatch(r"[\w.][\w./+@:=~-]*", name):
@@ -199,18 +206,12 @@ class Slurm(Section):
         for name in options:
             if name in ("mem-per-cpu", "mem-per-gpu") and info.data.get("mem"):
                 raise ValueError(f"sbatch refuses --{name} beside slurm.mem. Keep one")
-            if name in _GPU_OPTIONS and has_gpu:
+            if name in GPU_OPTIONS and has_gpu:
                 raise ValueError(f"--{name} and slurm.gres or slurm.gpus both ask for GPUs. Keep one")
         return options
 
-    @property
-    def container_is_path(self) -> bool:
-        """Otherwise it is an address: docker://NAME, or pyxis's REGISTRY#NAME or NAME:TAG."""
-        image = self.container or ""
-        return image.startswith(("/", ".", "~")) or bool(image and not re.search("[:#]", image))
-
     def _gpus_without_gres(self) -> bool:
-        return bool(self.gpus) or any(self.options.get(name, "0") != "0" for name in _GPU_OPTIONS)
+        return bool(self.gpus) or any(self.options.get(name, "0") != "0" for name in GPU_OPTIONS)
 
     def requested_gres(self, needs_cuda: bool) -> str | None:
         if self.gres:

@@ -83,7 +83,7 @@ def test_run_leaves_its_jobs_running(user, cluster):
 
 
 def test_doctor_cancels_its_job(user, cluster):
-    Path(user.folder / "site.yaml").write_text("slurm: {options: {hold: true}}")
+    Path(user.folder / "site.yaml").write_text("slurm: {options: {begin: now+1hour}}")
     with user.cold("commands"), user.start("doctor", "--site", "site.yaml") as process:
         until(cluster.queued)
         press(process)

@@ -1,4 +1,4 @@
-"""Whatever sbatch prints, a job that SLURM took is known. Scripts in front of the real commands play the sites."""
+"""Whatever sbatch prints, a job that SLURM took is known. Scripts around the real commands play the sites."""
 
 import pytest
 from cluster_tools import statuses
@@ -10,10 +10,10 @@ HOLD = {"hold": "true"}
 TIMED_OUT = "echo 'sbatch: error: Batch job submission failed: Socket timed out on send/recv operation' >&2"
 
 
-def wrap(user, program, body):
+def wrap(user, program, body, test_only='real "$@"'):
     """`real` is the program itself."""
     script = f'#!/bin/bash\nreal() {{ PATH=${{PATH#*:}} command {program} "$@"; }}\n'
-    script += f'[[ $1 != --test-only ]] || {{ real "$@"; exit; }}\n{body}\n'
+    script += f"[[ $1 != --test-only ]] || {{ {test_only}; exit; }}\n{body}\n"
     write(user.folder, f"bin/{program}", script).chmod(0o755)
     if not user.env["PATH"].startswith(f"{user.folder}/bin:"):
         user.env["PATH"] = f"{user.folder}/bin:{user.env['PATH']}"
@@ -96,18 +96,11 @@ def test_a_site_with_arrays_turned_off_gets_separate_jobs_up_to_its_limit(user, 
 @pytest.mark.parametrize("named_by", ["SLURM_CLUSTERS", "SBATCH_CLUSTERS", "cluster"])
 def test_every_command_goes_to_the_cluster_that_was_named(user, cluster, named_by):
     """One sandbox stands for the other cluster: the commands refuse to work unless they are sent there."""
-    there = 'grep -qs -- --clusters=other "$1" - <<<"$*" || { echo "sent to the wrong cluster"; exit 1; }'
+    sent = 'grep -qs -- --clusters=other "$1" - <<<"$*" || { echo "sent to the wrong cluster"; exit 1; }'
+    here = 'for word; do shift; [[ $word == --clusters=* ]] || set -- "$@" "$word"; done; real "$@"'
     for program in ("squeue", "scancel"):
-        wrap(
-            user,
-            program,
-            f'{there}\nfor word; do shift; [[ $word == --clusters=* ]] || set -- "$@" "$word"; done; real "$@"',
-        )
-    sbatch = wrap(user, "sbatch", "")
-    sbatch.write_text(
-        '#!/bin/bash\n[[ $1 != --test-only ]] || exit 0\ngrep -q -- --clusters=other "$1" || exit 1\n'
-        'grep -v -- --clusters=other "$1" | PATH=${PATH#*:} sbatch\n'
-    )
+        wrap(user, program, f"{sent}\n{here}")
+    wrap(user, "sbatch", f'{sent}\ngrep -v -- --clusters=other "$1" | real', test_only="true")
     exported = {named_by: "other"} if named_by.isupper() else {}
     usual, user.env = user.env, user.env | exported
     user.config(options=HOLD | ({} if exported else {named_by: "other"})).submit()

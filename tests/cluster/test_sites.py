@@ -121,7 +121,7 @@ def test_every_kind_of_option_reaches_slurm(new_user, accounting_cluster):
     job = user.job()
     assert job["state"] == "pending"
     shown = accounting_cluster("scontrol", "show", "job", job["job_id"])
-    expected = ["Partition=gpu", "gres:gpu:V100:2", "Account=some_account", "QOS=limited", "Features=volta"]
+    expected = ["Partition=gpu", "gpu:V100:2", "Account=some_account", "QOS=limited", "Features=volta"]
     expected += ["OverSubscribe=NO", "TimeLimit=03:20:00", "MinMemoryNode=1.50G", "Nice=7", "JobName=mine"]
     assert [text for text in [*expected, f"Comment={comment}"] if text not in shown] == []
     assert "Cancelled 1 job" in user("cancel")
@@ -212,7 +212,7 @@ def test_doctor_checks_a_node_of_the_shipped_site(user):
     assert "add a gcc module" in node
     if not Path("/dev/nvidiactl").exists():
         assert "needs a GPU" in node
-        assert "cu126" in node
+        assert "pip install --force-reinstall torch==2.10.0" in node
     assert not list((user.folder / "jobs").iterdir())
 
 

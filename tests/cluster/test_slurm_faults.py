@@ -27,6 +27,7 @@ def test_a_pending_job_says_why_and_can_be_cancelled(user, cluster):
     assert statuses(user.rows("--wait")) == {"lost": 6}
     assert "6 lost" in user("collect", "--strict", status=1)
     assert "no partition 'gpus'" in user("resume", "--set", "slurm.partition=gpus", status=2)
+    assert "not an amount" in user("resume", "--set", "slurm.mem=lots", status=2)
     assert "only slurm keys" in user("resume", "--set", "seed=1", status=2)
     assert "Resuming 6 cases" in user("resume", "--set", "slurm.partition=gpu")
     assert cluster("squeue", "-h", "-r", "-o", "%P").split() == ["gpu"] * 3

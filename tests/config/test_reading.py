@@ -4,6 +4,7 @@ import pytest
 from harness import ROOT, read_sweep, write
 
 from slurmbench import InputError
+from slurmbench._model.plan import Plan
 
 CLEAN = """\
 name: trial
@@ -124,6 +125,59 @@ def test_params_are_typed(tmp_path):
 )
 def test_a_mistake_is_named(tmp_path, old, new, expected):
     assert expected in refusal(tmp_path, CLEAN.replace(old, new))
+
+
+@pytest.mark.parametrize(
+    ("section", "expected"),
+    [
+        ("slurm: {cpus-per-task: 2}", "Here it is called 'cpus'."),
+        ("slurm: {-p: gpu}", "Here it is called 'partition'."),
+        ("slurm: {gpus-per-node: 1}", "write `options: {gpus-per-node: VALUE}`"),
+        ("slurm: {mem_per_gpu: 9G}", "write `options: {mem-per-gpu: VALUE}`"),
+        ("slurm: {output: log}", "slurmbench sets --output itself"),
+        ("slurm: {nodes: 2}", "one task on one node"),
+        ("slurm: {options: {nodes: 2}}", "c.yaml:12: slurm.options.nodes: a job is one task on one node"),
+        ("slurm: {options: {--ntasks_per_node: 4}}", "cannot use 4"),
+        ("slurm: {options: {container-image: a.sqsh}}", "Name the image in slurm.container."),
+        ("slurm: {modules: [module swap gcc intel]}", "Shell lines belong in slurm.setup"),
+        ("slurm: {modules: [conda activate mine]}", "Shell lines belong in slurm.setup"),
+        ("slurm: {setup: ['#SBATCH --qos=long']}", "would never see '#SBATCH --qos=long' here"),
+        ("slurm:\n  setup:\n  - #SBATCH --qos=long", "takes what follows a # for a comment"),
+        ("slurm: {container: a.sif, container_options: --nv -e}", "-e would hide SLURM's variables"),
+        ("slurm: {container: a.sif, container_binds: data}", "not an absolute path"),
+        ("slurm: {container_binds: /data}", "does nothing without an image"),
+        ("measure: {precision: 5}", "c.yaml:12: measure.precision: 5 means 500%"),
+        ("measure: {precision: 5}", "for 5%, write 0.05"),
+    ],
+)
+def test_a_setting_that_would_misbehave_is_named(tmp_path, section, expected):
+    assert expected in refusal(tmp_path, CLEAN + section)
+
+
+def test_a_stored_run_with_such_a_setting_still_opens(tmp_path):
+    stored = load(tmp_path, CLEAN).plan.model_dump()
+    stored["slurm"] |= {"options": {"nodes": "2"}, "modules": ["module", "load"], "setup": ["#SBATCH -N 2"]}
+    stored["measure"]["precision"] = 5
+    assert Plan.model_validate(stored).slurm.options == {"nodes": "2"}
+
+
+def test_modules_may_be_typed_as_in_a_shell(tmp_path):
+    typed = "slurm: {modules: [module purge, module load cuda/12.2 gcc, ml python], options: {nodes: 1}}"
+    assert load(tmp_path, CLEAN + typed).plan.slurm.modules == ["purge", "cuda/12.2", "gcc", "python"]
+
+
+def test_a_later_way_to_ask_for_memory_replaces_an_earlier(tmp_path):
+    site = write(tmp_path, "site.yaml", "slurm: {options: {mem_per_gpu: 9G}}")
+    slurm = load(tmp_path, CLEAN + "slurm: {mem: 4G}", site=site).plan.slurm
+    assert (slurm.mem, slurm.options) == (None, {"mem-per-gpu": "9G"})
+    slurm = load(tmp_path, CLEAN, "slurm.mem=5G", site=site).plan.slurm
+    assert (slurm.mem, slurm.options) == ("5G", {})
+
+
+@pytest.mark.parametrize(("typed", "meant"), [("a.sif", "{}/sites/a.sif"), ("docker://a", "docker://a")])
+def test_a_sites_image_is_relative_to_the_site_file(tmp_path, typed, meant):
+    site = write(tmp_path, "sites/site.yaml", f"slurm:\n  container: {typed}")
+    assert load(tmp_path, CLEAN, site=site).plan.slurm.container == meant.format(tmp_path)
 
 
 def test_files_that_are_no_config(tmp_path):

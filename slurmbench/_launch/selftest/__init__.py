@@ -37,7 +37,7 @@ def summarise(runs: Sequence[Run], report: Diagnosis) -> None:
     kernels = [each for name, own in checked.items() if name != TIMER for each in own]
     judge_timer(checked.get(TIMER, []), report)
     _judge_kernels(kernels, report)
-    _judge_profiler(
+    judge_profiler(
         [each for run in runs if run.plan.profile.tool != "none" for each in checked[run.plan.name]], report
     )
 
@@ -109,7 +109,7 @@ def _judge_kernels(kernels: Sequence[Checked], report: Diagnosis) -> None:
     report.findings += [Finding(f"{', '.join(names)}: {why}", cure) for why, names in failed.items()]
 
 
-def _judge_profiler(cases: Sequence[Checked], report: Diagnosis) -> None:
+def judge_profiler(cases: Sequence[Checked], report: Diagnosis) -> None:
     records = [each.counters for each in cases if each.counters]
     for record in records:
         if read := [name for name, value in (record.model_extra or {}).items() if value is not None]:
