@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 import re
+import select
 import subprocess
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from slurmbench._model.errors import SlurmbenchError
 from slurmbench._model.slurm import Ending, Slurm
@@ -24,8 +26,6 @@ _ALLOCATED = ("CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ROCR_VISIBLE_DEVICE
 _FINDS_THE_CLUSTER = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
 _NAMES_THE_CLUSTER = ("SBATCH_CLUSTERS", "SLURM_CLUSTERS")
 _HELD_STATES = ("REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT")
-# The other end is RELAY in _launch/container.py.
-_ASK_RELAY = 'cd "$0" && echo "$*" >request && read status <status && cat out && cat err >&2 && exit $status'
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,18 @@ def call(*command: str, stdin: str = "") -> str:
 def control_own_job(*words: str) -> str:
     """scontrol, from inside a job. A container has none, so there the batch script runs it."""
     relay = os.environ.get(RELAY_VARIABLE)
-    return call("sh", "-c", _ASK_RELAY, relay, *words) if relay else call("scontrol", *words)
+    if not relay:
+        return call("scontrol", *words)
+    # No program is started: the signal that stops a job may have taken the image's files away.
+    with Path(relay, "request").open("r+b", 0) as request, Path(relay, "status").open("r+b", 0) as status:
+        request.write(f"{' '.join(words)}\n".encode())
+        if not select.select([status], [], [], COMMAND_TIMEOUT_S)[0]:
+            raise SlurmbenchError(f"scontrol gave no answer in {COMMAND_TIMEOUT_S} s")
+        failed = int(status.readline())
+        output = Path(relay, "output").read_text(errors="replace")
+    if failed:
+        raise SlurmbenchError(one_line(output))
+    return output
 
 
 def one_line(message: str) -> str:

@@ -31,7 +31,7 @@ sb_step="the build cache $SLURMBENCH_CACHE cannot be made. Set SLURMBENCH_CACHE"
 mkdir -p "$SLURMBENCH_CACHE"
 sb_mounts=
 for sb_path in "${TMPDIR:-/tmp}" "$SLURMBENCH_CACHE" "${sb_folders[@]}"; do
-    if [[ -e $sb_path ]]; then sb_mounts+=${sb_mounts:+,}$sb_path:$sb_path; fi
+    [[ ! -e $sb_path || $sb_mounts, == *":$sb_path,"* ]] || sb_mounts+=${sb_mounts:+,}$sb_path:$sb_path
 done"""
 
 # pyxis adds options to srun, so a shell that is itself a step has to start another one.
@@ -64,18 +64,28 @@ exec "$sb_python" -s "$@\""""
 
 WORDS = '"${sb_enter[@]}" sh -c "$sb_start" - "$sb_python" "${sb_lend[@]}" --'
 
-# An image has no scontrol, so the batch script runs it for the job, and outlasts SIGTERM to do so.
-RELAY = f"""\
+# The batch script stays outside, and serves the job in two ways.
+# - An image has no scontrol, so the script runs it for the job, and outlasts SIGTERM to do so.
+# - It alone is warned of the time limit, and tells the job's Python. Sent to every process, as it usually is,
+#   the signal would kill the FUSE program that serves the image's files.
+WARN_THE_SCRIPT = "B:"
+BEFORE_SETUP = 'trap "" USR2'
+BEFORE_STEP = f"""\
 export {RELAY_VARIABLE}=$(mktemp -d)
 sb_relay=${RELAY_VARIABLE}
 mkfifo "$sb_relay/request" "$sb_relay/status"
-(trap '' TERM USR2; while read -ra sb_words <"$sb_relay/request"; do
-    scontrol "${{sb_words[@]}}" >"$sb_relay/out" 2>"$sb_relay/err" && sb_status=0 || sb_status=$?
+(trap '' TERM; while read -ra sb_words; do
+    scontrol "${{sb_words[@]}}" >"$sb_relay/output" 2>&1 && sb_status=0 || sb_status=$?
     echo $sb_status >"$sb_relay/status"
-done) &
+done <>"$sb_relay/request") &
 sb_relay_pid=$!; disown
 trap 'kill -KILL $sb_relay_pid; rm -r "$sb_relay"' EXIT
+trap '[[ ! -s $sb_relay/pid ]] || kill -USR2 "$(<"$sb_relay/pid")"' USR2
 trap : TERM"""
+# bash runs a trap only between commands or in `wait`, so the step goes to the background.
+AFTER_STEP = """ &
+sb_srun=$!
+until wait $sb_srun; do sb_status=$?; kill -0 $sb_srun 2>/dev/null || exit $sb_status; done"""
 
 
 def image_path(settings: Slurm, workdir: Path) -> Path | None:

@@ -147,18 +147,18 @@ def compute_node(site: Slurm, checkup: Checkup, jobs_dir: Path) -> Diagnosis:
 def _probe(settings: Slurm, errand: Errand, folder: Path) -> Diagnosis:
     request = Request(settings, needs_cuda=False, name=NAME, logs=folder, workdir=folder.parents[1])
     answer = folder / "report.json"
-    job_ids: list[str] = []
+    mark = request.new_mark()
     try:
         request.check()
         with request.explaining(), launch.uninterrupted():
-            job_ids += request.queue(request.new_mark(), probe.examine_node, [(str(answer), errand)])
-        entry = _wait(job_ids[0], settings, answer)
+            (job_id,) = request.queue(mark, probe.examine_node, [(str(answer), errand)])
+        entry = _wait(job_id, settings, answer)
     except SlurmbenchError as error:
         return Diagnosis(findings=[Finding(str(error), error.tip or "try again later")])
     finally:
-        if job_ids and not answer.exists():
-            with contextlib.suppress(SlurmbenchError):
-                slurm.call("scancel", *slurm.cluster_flags(settings), *job_ids)
+        with contextlib.suppress(SlurmbenchError):
+            if not answer.exists() and (queued := slurm.find_marked(mark, settings)):
+                slurm.call("scancel", *slurm.cluster_flags(settings), queued)
     if answer.exists():
         return Diagnosis.load(answer)
     if entry and not entry.ending:
@@ -167,7 +167,7 @@ def _probe(settings: Slurm, errand: Errand, folder: Path) -> Diagnosis:
                 Finding(f"the job cannot start: {causes.why_pending(entry.reason)}", "correct the site file")
             ]
         )
-    job = Job(job_ids[0], [], Launch(0, settings, False, ""))
+    job = Job(job_id, [], Launch(0, settings, False, ""))
     cause = causes.why_ended(job, None, entry.ending if entry else None, log_file(folder, job.job_id))
     if cause == causes.NOT_SHARED:
         cure = "work in a folder on the cluster's shared file system, such as your home or scratch"

@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import NoReturn
 
 SETUP_FAILED = "slurmbench: setup failed: "
+RELAY_VARIABLE = "SLURMBENCH_RELAY"  # as in _host/slurm.py, which cannot be imported yet
 OLDEST_PYTHON = (3, 10)
 # By pip's name, the packages that must be of matching versions, so are lent together or not at all.
 _GROUPS = {
@@ -99,6 +100,8 @@ def main(arguments: list[str]) -> None:
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [*sys.path[:2], os.environ.get("PYTHONPATH")]))
     os.environ["PATH"] += f"{os.pathsep}{lent / 'bin'}"
     os.environ["PYTHONNOUSERSITE"] = "1"  # the home folder is bound, and its packages are the host's
+    if relay := os.environ.get(RELAY_VARIABLE):
+        Path(relay, "pid").write_text(str(os.getpid()))
     os.execv(sys.executable, [sys.executable, *arguments[split + 1 :]])
 
 

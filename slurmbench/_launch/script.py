@@ -69,7 +69,12 @@ class Executor(submitit.SlurmExecutor):
             )
         prologue, python = job_prologue(settings, logs, workdir)
         super().__init__(logs, python=python)
+        notice = SHORT_NOTICE_S if minutes(settings.time) < SHORT_JOB_MINUTES else NOTICE_S
         options = sbatch_options(settings, needs_cuda, name) | {"chdir": str(workdir)}
+        self._after_step = container.AFTER_STEP if settings.container else ""
+        if settings.container:
+            prologue = [container.BEFORE_SETUP, *prologue, container.BEFORE_STEP]
+            options["signal"] = f"{container.WARN_THE_SCRIPT}USR2@{notice}"
         step = ["--nodes=1", "--ntasks=1", "--export=ALL", "--open-mode=append"]
         if "cpus-per-task" in options:
             step.append(f"--cpus-per-task={settings.cpus}")  # srun 22.05 does not inherit it
@@ -77,11 +82,11 @@ class Executor(submitit.SlurmExecutor):
             job_name=options.pop("job-name"),
             time=options.pop("time"),
             wckey=None,  # submitit's default is refused by sites that check it
-            signal_delay_s=SHORT_NOTICE_S if minutes(settings.time) < SHORT_JOB_MINUTES else NOTICE_S,
+            signal_delay_s=notice,
             array_parallelism=settings.max_jobs,
             stderr_to_stdout=True,
             additional_parameters=options,
-            setup=prologue + ([container.RELAY] if settings.container else []),
+            setup=prologue,
             srun_args=step,
         )
 
@@ -100,7 +105,7 @@ class Executor(submitit.SlurmExecutor):
                 *usual["setup"],
             ]
         try:
-            return self._make_submission_file_text(self._submitit_command_str, "")
+            return self._make_submission_file_text(self._submitit_command_str + self._after_step, "")
         finally:
             self.parameters = usual
 

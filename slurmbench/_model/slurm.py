@@ -26,8 +26,8 @@ GPU_OPTIONS = ("gpus-per-node", "gpus-per-task", "gpus-per-socket")
 _GPU_RESOURCES = ("gpu", "mps", "shard")
 PURGE = "purge"  # in `modules`, it unloads all that was loaded before
 LOAD_COMMAND = re.compile(r"^\s*((module|ml)\s+(load|add)|ml|module(?=\s+purge\s*$))\s+")
-# A job learns from SLURM's variables which job it is, and these options would hide them.
-_HIDES_VARIABLES = ("-e", "--cleanenv", "-C", "--containall", "--compat")
+# A job learns from SLURM's variables which job it is, and is warned of its time limit by its process id.
+_HIDES_THE_JOB = ("-e", "--cleanenv", "-C", "--containall", "--compat", "-p", "--pid")
 _MEGABYTES = {"K": 1 / 1024, "M": 1, "G": 1024, "T": 1024**2}
 
 
@@ -185,8 +185,8 @@ class Slurm(Section):
     @classmethod
     def _check_container_options(cls, options: list[str]) -> list[str]:
         for word in (word for entry in options for word in shlex.split(_one_line(entry))):
-            if word in _HIDES_VARIABLES:
-                raise ValueError(f"{word} would hide SLURM's variables, which the job needs")
+            if word in _HIDES_THE_JOB:
+                raise ValueError(f"{word} would hide SLURM's variables or process ids, which the job needs")
         return options
 
     @field_validator("options", mode="before")

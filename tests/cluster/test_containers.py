@@ -1,4 +1,4 @@
-"""Jobs in an image, with real Apptainer. The image is a sandbox folder that borrows this machine's /usr."""
+"""Jobs in an image, with real Apptainer. The images are all but empty, and borrow this machine's /usr."""
 
 import importlib.util
 import json
@@ -67,20 +67,22 @@ def python(folder, settings, code, before="exec"):
 @pytest.mark.slurm
 def test_a_job_runs_in_the_image_and_is_requeued_from_it(apptainer, new_user, cluster, tmp_path):
     user = new_user(cluster, "it's $(touch ran)")
-    make_image(user.folder / "images/torch", with_torch=True)
-    user.config([8, 16], **section("images/torch")).order("a-8", "tell")
+    build = ["apptainer", "build", user.folder / "torch.sif", make_image(tmp_path / "torch", with_torch=True)]
+    subprocess.run(build, check=True, capture_output=True)
+    user.config([8, 16], **section("torch.sif")).order("a-8", "tell")
     user.order("a-16", "hold")
     user.submit()
     until(lambda: user.calls()["a-16"] or not cluster.queued())
     assert user.calls()["a-16"], user("logs")
     job = user.job()["job_id"]
-    cluster("scancel", "--signal=USR2", job)
+    assert "--signal=B:USR2@" in next(user.run.glob("logs/*.sh")).read_text()
+    cluster("scancel", "--batch", "--signal=USR2", job)  # so this is the warning of the time limit
     until(lambda: "Restarts=1" in cluster("scontrol", "show", "job", job))
     user("cancel")
     assert statuses(user.rows("--wait")) == {"ok": 2, "lost": 2}
     assert "python=/opt/env " in user("logs", "--case", "a")
     manifest = json.loads((user.folder / "results" / user.run.name / "manifest.json").read_text())
-    assert manifest["jobs"][0]["versions"]["container"].startswith("torch@")
+    assert manifest["jobs"][0]["versions"]["container"].startswith("torch.sif@")
     assert not list(tmp_path.rglob("ran"))
     until(lambda: not user.processes())
 

@@ -67,7 +67,8 @@ def test_a_gcc_without_cxx20_is_found_by_building(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_config_is_checked_by_building_it(tmp_path):
+def test_a_config_is_checked_by_building_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("SLURMBENCH_CACHE", str(tmp_path / "cache"))
     write(tmp_path, "k.cpp", "#include <slurmbench.h>\nint sb_run(const sb_call*) { return 0; }\n")
     variants = "{fine: {sources: k.cpp}, unlinked: {sources: k.cpp, flags: -lnowhere}}"
     write(tmp_path, "c.yaml", f"grid: {{seq_len: 1, head_dim: 1}}\nvariants: {variants}")
