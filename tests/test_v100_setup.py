@@ -83,6 +83,14 @@ def test_a_cpu_build_of_torch_is_named_as_the_cause(cuda12, tmp_path, monkeypatc
         cached(recipe(tmp_path))
 
 
+def test_the_toolkit_is_found_behind_a_link_or_a_script(cuda12, tmp_path):
+    real = toolchain.find_nvcc()
+    script = write(tmp_path, "script/bin/nvcc", f'#!/bin/sh\nexec {real} "$@"\n')
+    script.chmod(0o755)
+    (tmp_path / "nvcc").symlink_to(real)
+    assert toolchain.cuda_home(script) == toolchain.cuda_home(tmp_path / "nvcc") == real.parents[1]
+
+
 @pytest.mark.gpu
 @pytest.mark.slow
 def test_an_ordinary_extension_runs(tmp_path):

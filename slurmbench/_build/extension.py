@@ -43,7 +43,7 @@ def torch_recipe(
         nvcc = toolchain.find_nvcc()
         assert nvcc is not None
         variables["CC"] = variables["CXX"]  # torch takes nvcc's host compiler from here
-        variables["CUDA_HOME"] = str(nvcc.parent.parent)
+        variables["CUDA_HOME"] = str(toolchain.cuda_home(nvcc))
         variables["TORCH_CUDA_ARCH_LIST"] = re.sub(r"(\d\D?)$", r".\1", str(arch))
         tools += [toolchain.identity(nvcc), str(arch)]
 

@@ -51,6 +51,21 @@ def find_nvcc() -> Path | None:
     return find_cuda_tool("nvcc")
 
 
+def cuda_home(nvcc: Path) -> Path:
+    """The toolkit's folder. The nvcc on PATH may be a link into it, or a script that starts the real one."""
+    for home in (nvcc.parent.parent, nvcc.resolve().parent.parent):
+        if (home / "bin/nvcc.profile").exists():
+            return home
+    with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+        command = [str(nvcc), "--dryrun", "-E", "-x", "cu", os.devnull]
+        steps = subprocess.run(command, capture_output=True, timeout=ANSWER_SECONDS).stderr
+        if (here := re.search(rb"_HERE_=(.+)/bin\n", steps)) and Path(
+            os.fsdecode(here[1]), "include"
+        ).is_dir():
+            return Path(os.fsdecode(here[1]))
+    return nvcc.parent.parent
+
+
 def find_cxx() -> Path | None:
     found = shutil.which(os.environ.get("CXX") or "g++")
     return Path(found) if found else None

@@ -69,7 +69,7 @@ def diagnoses(
         yield "This machine", report if local else _with_slurm(report)
         return
     yield "This machine", _with_slurm(this_machine(None))
-    names = sites or [config or "the cluster"]
+    names = list(map(str, sites)) or [str(config or "the cluster")]
     for name, site, checkup in zip(names, settings, checkups, strict=True):
         yield f"A node of {name}", compute_node(site, checkup, jobs_dir)
 

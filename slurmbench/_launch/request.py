@@ -77,7 +77,7 @@ class Request:
             said, failed = slurm.call("sbatch", str(script)), False
         except SlurmbenchError as error:
             said, failed = str(error), True
-        in_doubt = failed and _REPLY_WAS_LOST.search(said)
+        in_doubt = failed and bool(_REPLY_WAS_LOST.search(said))
         for pause in (0, *(PAUSES_S if in_doubt else ())):
             time.sleep(pause)
             try:

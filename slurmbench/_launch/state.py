@@ -108,7 +108,8 @@ class RunState:
 
     def _ask(self, jobs: list[Job]) -> None:
         self._asked = {job.job_id: self._count_starts(job) for job in jobs}
-        self._queue, self._no_answer, endings = {}, "", {}
+        self._queue, self._no_answer = {}, ""
+        endings: dict[str, Ending] = {}
         for settings, job_ids in by_cluster(jobs):
             try:
                 self._queue |= slurm.queue(job_ids, self.run.name, settings)

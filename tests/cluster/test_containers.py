@@ -100,7 +100,8 @@ def test_doctor_builds_in_the_image(apptainer, new_user, cluster):
 
 
 def test_builds_are_kept_for_each_image(apptainer, tmp_path):
-    key = "from slurmbench._build.cache import Recipe; print(Recipe('k', [], None, print).key)"
+    key = "import slurmbench._launch.probe\n"  # all that doctor needs is lent, too
+    key += "from slurmbench._build.cache import Recipe; print(Recipe('k', [], None, print).key)"
     settings = section(make_image(tmp_path / "image", with_torch=True))
     first, again = python(tmp_path, settings, key), python(tmp_path, settings, key)
     write(tmp_path, "image/etc/new-package", "")
