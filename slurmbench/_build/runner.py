@@ -23,6 +23,21 @@ MESSAGE_LIMIT = 3000
 POLL_SECONDS = 0.1
 # How the compiler's -H and the linker's --trace name a file: alone on a line.
 _LISTED = re.compile(r"(?m)^(?:\.+ |-l\S+ \()?(/[^\n:()]+)\)?\n")
+_ERROR = re.compile(r"(?i)\berror ?:|fatal|undefined reference|\bld: (?!warning)")
+# By what a compiler says when the fault is the toolchain's, and not the source's.
+_CURES = {
+    r"unrecognized command.line option .-std=c\+\+20|-std=c\+\+20 flag is not supported|C\+\+20 or later": (
+        "This needs C++20: add a module of gcc 10 or later to slurm.modules."
+    ),
+    r"Value 'c\+\+20' is not defined": "This needs C++20: add a module of CUDA 12 or later to slurm.modules.",
+    r"too old version of GCC": "Add a module of a newer gcc to slurm.modules.",
+    r"Python\.h: No such file": "This Python has no headers: make the environment from a Python module.",
+}
+
+
+def cure_for(output: str) -> str:
+    """Nothing, unless the toolchain is known to be at fault."""
+    return next((cure for sign, cure in _CURES.items() if re.search(sign, output) or cure in output), "")
 
 
 def require(findings: list[Finding]) -> None:
@@ -62,7 +77,8 @@ class Runner:
                 if os.strerror(code) in said:
                     tip = "make room, or set SLURMBENCH_CACHE and TMPDIR to another disk"
                     raise BuildError(f"{os.strerror(code)} while building in {folder.parent}: {tip}")
-            raise BuildError(_compiler_message(said) or f"{argv[0]} ended with status {status}")
+            message = _compiler_message(said) or f"{argv[0]} ended with status {status}"
+            raise BuildError(f"{message}\n{cure_for(said)}".rstrip())
         (folder / LOG).write_text(said, encoding="utf-8")
 
     def _wait(self, process: subprocess.Popen[bytes]) -> int:
@@ -85,8 +101,6 @@ def _headers(listing: str) -> set[str]:
 def _compiler_message(output: str) -> str:
     """The output from the first error on, with paths cut down to file names."""
     lines = [line for line in output.splitlines() if not re.match(r"ninja: |\[\d+/\d+\] |ptxas info", line)]
-    errors = (
-        i for i, line in enumerate(lines) if re.search(r"(?i)\berror ?:|fatal|undefined reference", line)
-    )
+    errors = (i for i, line in enumerate(lines) if _ERROR.search(line))
     message = "\n".join(lines[next(errors, max(0, len(lines) - 20)) :])
     return re.sub(r"(?m)^/[^:(\n]*/", "", message).strip()[:MESSAGE_LIMIT]

@@ -10,9 +10,12 @@ from typing import Any
 
 import submitit
 
-from slurmbench._launch.causes import SETUP_FAILED, STARTS
+from slurmbench._host import slurm
+from slurmbench._launch import container
+from slurmbench._launch.causes import STARTS
+from slurmbench._launch.lend import SETUP_FAILED
 from slurmbench._model.errors import InputError
-from slurmbench._model.slurm import Slurm, minutes
+from slurmbench._model.slurm import PURGE, Slurm, minutes
 
 # SLURM may warn up to a minute earlier than asked, so a long notice would use up a short job.
 SHORT_JOB_MINUTES = 15
@@ -40,9 +43,16 @@ if [[ $sb_chosen && $sb_chosen != "$sb_python_was" ]]; then
     [[ $sb_chosen -ef $sb_python && ! -e ${sb_chosen%/*}/../pyvenv.cfg ]] || sb_python=$sb_chosen
 fi
 sb_step="$sb_python cannot import slurmbench. Install it there, or activate its environment in slurm.setup"
-"$sb_python" -c 'import slurmbench'
+"$sb_python" -c 'import slurmbench'"""
+
+_READY = """\
 trap - ERR EXIT
 export SUBMITIT_LOG_LEVEL=ERROR"""
+
+# submitit finds a job's function by the job's id, which the submitting command may never have learnt.
+_CLAIM = """\
+sb_job=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}
+mv "$sb_calls.${SLURM_ARRAY_TASK_ID:-0}.pkl" "${sb_calls%/*}/${sb_job}_submitted.pkl" 2>/dev/null || true"""
 
 # The warning of the time limit would kill a Python that has yet to set its handler.
 _PYTHON = """bash -c 'trap "" USR2; exec "$@"' - "$sb_python\""""
@@ -57,8 +67,14 @@ class Executor(submitit.SlurmExecutor):
                 f"SLURM cannot write logs to {str(logs)!r}",
                 "Work in a folder whose path has no %, backslash or control character.",
             )
-        super().__init__(logs, python=_PYTHON)
+        prologue, python = job_prologue(settings, logs, workdir)
+        super().__init__(logs, python=python)
+        notice = SHORT_NOTICE_S if minutes(settings.time) < SHORT_JOB_MINUTES else NOTICE_S
         options = sbatch_options(settings, needs_cuda, name) | {"chdir": str(workdir)}
+        self._after_step = container.AFTER_STEP if settings.container else ""
+        if settings.container:
+            prologue = [container.BEFORE_SETUP, *prologue, container.BEFORE_STEP]
+            options["signal"] = f"{container.WARN_THE_SCRIPT}USR2@{notice}"
         step = ["--nodes=1", "--ntasks=1", "--export=ALL", "--open-mode=append"]
         if "cpus-per-task" in options:
             step.append(f"--cpus-per-task={settings.cpus}")  # srun 22.05 does not inherit it
@@ -66,11 +82,11 @@ class Executor(submitit.SlurmExecutor):
             job_name=options.pop("job-name"),
             time=options.pop("time"),
             wckey=None,  # submitit's default is refused by sites that check it
-            signal_delay_s=SHORT_NOTICE_S if minutes(settings.time) < SHORT_JOB_MINUTES else NOTICE_S,
+            signal_delay_s=notice,
             array_parallelism=settings.max_jobs,
             stderr_to_stdout=True,
             additional_parameters=options,
-            setup=_setup(settings, logs),
+            setup=prologue,
             srun_args=step,
         )
 
@@ -78,12 +94,20 @@ class Executor(submitit.SlurmExecutor):
     def affinity(cls) -> int:
         return 1
 
-    def script(self, jobs: int) -> str:
-        self.parameters["map_count"] = jobs if jobs > 1 else None
+    def script(self, jobs: int, mark: str = "") -> str:
+        usual = self.parameters
+        self.parameters = usual | {"map_count": jobs if jobs > 1 else None}
+        if mark:
+            self.parameters["additional_parameters"] = {"comment": mark} | usual["additional_parameters"]
+            self.parameters["setup"] = [
+                f"sb_calls={shlex.quote(str(self.folder / mark))}",
+                _CLAIM,
+                *usual["setup"],
+            ]
         try:
-            return self._make_submission_file_text(self._submitit_command_str, "")
+            return self._make_submission_file_text(self._submitit_command_str + self._after_step, "")
         finally:
-            del self.parameters["map_count"]
+            self.parameters = usual
 
 
 def sbatch_options(settings: Slurm, needs_cuda: bool, name: str) -> dict[str, Any]:
@@ -106,18 +130,27 @@ def sbatch_options(settings: Slurm, needs_cuda: bool, name: str) -> dict[str, An
         named["requeue" if settings.max_requeues else "no-requeue"] = True
     options |= {key: value for key, value in named.items() if value}
     flags = {"true": True, "false": False}
-    options |= {key: flags.get(value.lower(), value) for key, value in settings.options.items()}
+    options |= {key: flags.get(value.lower(), value) for key, value in slurm.pinned(settings).options.items()}
     return {key: value for key, value in options.items() if value is not False}
 
 
-def _setup(settings: Slurm, logs: Path) -> list[str]:
+def job_prologue(settings: Slurm, logs: Path, workdir: Path) -> tuple[list[str], str]:
+    """The bash lines that prepare a job's environment, and the words that then start its Python.
+
+    Python's arguments follow the words. In a batch script the words go after `srun` and its options; in a
+    shell that srun started, after `exec`. The lines print to stdout, and end the shell if a step fails.
+    """
     # One name a line: given several, Lmod does not say which one stopped them all.
-    steps = [f"module load {shlex.quote(name)}" for name in settings.modules] + settings.setup
-    lines = [f'echo "{STARTS}$HOSTNAME"']
+    steps = [
+        "module purge" if name == PURGE else f"module load {shlex.quote(name)}" for name in settings.modules
+    ]
+    steps += settings.setup
+    lines = [f'echo "{STARTS}$HOSTNAME"', *([container.FORGET_HOST_TOOLS] if settings.container else [])]
     if any("module" in step or step.startswith("ml ") for step in steps):
         lines.append(_FIND_MODULE)
     lines.append(_STOP_AT_FAILURE)
     lines += [f'sb_step={shlex.quote(step)}; eval "$sb_step"' for step in steps]
     # Python imports from the folder it starts in, where a user's random.py would hide the real one.
-    lines += [f"cd {shlex.quote(str(logs))}", f"sb_python={shlex.quote(sys.executable)}", _CHOOSE_PYTHON]
-    return lines
+    lines += [f"cd {shlex.quote(str(logs))}", f"sb_python={shlex.quote(sys.executable)}"]
+    lines += container.lines(settings, logs, workdir) if settings.container else [_CHOOSE_PYTHON]
+    return [*lines, _READY], container.WORDS if settings.container else _PYTHON

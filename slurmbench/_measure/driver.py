@@ -83,9 +83,10 @@ def attribute(which: Attribute) -> int:
 
 
 def device_uuid() -> str:
+    """With no prefix. On a MIG slice only the newer call gives the slice's own, and not its card's."""
     raw = ctypes.create_string_buffer(16)
-    call("cuDeviceGetUuid", raw, 0)
-    return f"GPU-{uuid.UUID(bytes=raw.raw)}"
+    call("cuDeviceGetUuid_v2" if hasattr(_library(), "cuDeviceGetUuid_v2") else "cuDeviceGetUuid", raw, 0)
+    return str(uuid.UUID(bytes=raw.raw))
 
 
 def device_count() -> int:

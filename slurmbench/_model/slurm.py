@@ -4,25 +4,30 @@ from __future__ import annotations
 
 import math
 import re
+import shlex
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator
 
-from slurmbench._model.section import Section, Strings
+from slurmbench._model.section import AnyCase, Section, Strings
 
 DEFAULT_GRES = "gpu:V100:1"
 MIN_BARE_MEGABYTES = 512  # a smaller number with no unit was meant as gigabytes: torch alone needs more
 
-_OWN_KEYS = {key: key for key in ("partition", "account", "gres", "gpus", "qos", "constraint", "time", "mem")}
-_OWN_KEYS["cpus-per-task"] = "cpus"
+OWN_KEYS = {key: key for key in ("partition", "account", "gres", "gpus", "qos", "constraint", "time", "mem")}
+OWN_KEYS["cpus-per-task"] = "cpus"
 # These would replace the job's command, or hide its id, log or warning signal.
-_RESERVED = (
+RESERVED = (
     *("array", "chdir", "error", "help", "open-mode", "output", "quiet"),
     *("signal", "test-only", "usage", "version", "wait", "wrap", "parsable"),
 )
-_GPU_OPTIONS = ("gpus-per-node", "gpus-per-task", "gpus-per-socket")
+GPU_OPTIONS = ("gpus-per-node", "gpus-per-task", "gpus-per-socket")
 _GPU_RESOURCES = ("gpu", "mps", "shard")
+PURGE = "purge"  # in `modules`, it unloads all that was loaded before
+LOAD_COMMAND = re.compile(r"^\s*((module|ml)\s+(load|add)|ml|module(?=\s+purge\s*$))\s+")
+# A job learns from SLURM's variables which job it is, and is warned of its time limit by its process id.
+_HIDES_THE_JOB = ("-e", "--cleanenv", "-C", "--containall", "--compat", "-p", "--pid")
 _MEGABYTES = {"K": 1 / 1024, "M": 1, "G": 1024, "T": 1024**2}
 
 
@@ -56,14 +61,21 @@ def _option_name(typed: str) -> str:
     name = typed.lstrip("-").replace("_", "-")
     if not re.fullmatch(r"[a-z][a-z0-9-]+", name):
         raise ValueError(f"{typed!r} is not the long name of an sbatch option, such as mail-type")
+    if name == "cluster":  # sbatch takes both spellings
+        return "clusters"
     # sbatch accepts any unambiguous start of a name.
-    for option in sorted([*_OWN_KEYS, *_RESERVED], key=len):
+    for option in sorted([*OWN_KEYS, *RESERVED], key=len):
         if option.startswith(name):
-            own = _OWN_KEYS.get(option)
+            own = OWN_KEYS.get(option)
             raise ValueError(
                 f"--{option} is set by slurm.{own}" if own else f"--{option} is slurmbench's own"
             )
     return name
+
+
+def is_image_path(image: str) -> bool:
+    """Otherwise it is an address: docker://NAME, or pyxis's REGISTRY#NAME or NAME:TAG."""
+    return image.startswith(("/", ".", "~")) or not re.search("[:#]", image)
 
 
 def _is_gpu(resource: str) -> bool:
@@ -89,10 +101,19 @@ class Slurm(Section):
     max_requeues: int = Field(default=3, ge=0)
     """How often a job carries on by itself after a time limit or preemption."""
     modules: Strings = []
+    """Loaded in order; `purge` unloads those before it."""
     setup: Strings = []
     """Shell lines that run before the worker."""
     options: dict[str, Line] = {}
     """Any other sbatch option, without its dashes; `true` for one that takes no value."""
+    container: Line | None = None
+    """The image that jobs run in: a file, a sandbox folder, or an address such as docker://NAME."""
+    container_runtime: Annotated[Literal["auto", "apptainer", "singularity", "pyxis"], AnyCase] = "auto"
+    """`auto` takes the one that the node has."""
+    container_binds: Strings = []
+    """Further folders to show in the container, as PATH or OUTSIDE:INSIDE."""
+    container_options: Strings = []
+    """Further options for `apptainer exec`, or with pyxis for srun."""
 
     @field_validator("gres")
     @classmethod
@@ -137,7 +158,8 @@ class Slurm(Section):
     @field_validator("modules")
     @classmethod
     def _check_modules(cls, modules: list[str]) -> list[str]:
-        names = [name for entry in modules for name in entry.replace(",", " ").split()]
+        lines = [LOAD_COMMAND.sub("", line) for entry in modules for line in entry.splitlines()]
+        names = [name for line in lines for name in line.replace(",", " ").split()]
         for name in names:
             if not re.fullmatch(r"[\w.][\w./+@:=~-]*", name):
                 raise ValueError(f"{name!r} is not a module's name. Shell lines belong in slurm.setup")
@@ -149,6 +171,23 @@ class Slurm(Section):
         if any("\0" in line for line in setup):
             raise ValueError("a shell line cannot hold a NUL character")
         return setup
+
+    @field_validator("container_binds")
+    @classmethod
+    def _check_binds(cls, binds: list[str]) -> list[str]:
+        binds = [_one_line(bind) for entry in binds for bind in entry.split(",")]
+        for bind in binds:
+            if not bind.startswith("/"):
+                raise ValueError(f"'{bind}' is not an absolute path")
+        return binds
+
+    @field_validator("container_options")
+    @classmethod
+    def _check_container_options(cls, options: list[str]) -> list[str]:
+        for word in (word for entry in options for word in shlex.split(_one_line(entry))):
+            if word in _HIDES_THE_JOB:
+                raise ValueError(f"{word} would hide SLURM's variables or process ids, which the job needs")
+        return options
 
     @field_validator("options", mode="before")
     @classmethod
@@ -167,12 +206,12 @@ class Slurm(Section):
         for name in options:
             if name in ("mem-per-cpu", "mem-per-gpu") and info.data.get("mem"):
                 raise ValueError(f"sbatch refuses --{name} beside slurm.mem. Keep one")
-            if name in _GPU_OPTIONS and has_gpu:
+            if name in GPU_OPTIONS and has_gpu:
                 raise ValueError(f"--{name} and slurm.gres or slurm.gpus both ask for GPUs. Keep one")
         return options
 
     def _gpus_without_gres(self) -> bool:
-        return bool(self.gpus) or any(self.options.get(name, "0") != "0" for name in _GPU_OPTIONS)
+        return bool(self.gpus) or any(self.options.get(name, "0") != "0" for name in GPU_OPTIONS)
 
     def requested_gres(self, needs_cuda: bool) -> str | None:
         if self.gres:
