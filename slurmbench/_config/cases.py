@@ -2,28 +2,27 @@
 
 from __future__ import annotations
 
-import ast
 import hashlib
 import itertools
 import json
 import math
+import random
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
-
-import simpleeval
 
 from slurmbench._config.document import Document
 from slurmbench._config.schema import Config
+from slurmbench._config.space import Condition, Space
 from slurmbench._config.variants import Key, swept_axes
 from slurmbench._config.workloads import first_invalid
 from slurmbench._model.errors import suggest
-from slurmbench._model.plan import INPUTS, Case, Workload
+from slurmbench._model.plan import INPUTS, Case, Revision, Workload
 from slurmbench._model.section import Values
 from slurmbench._model.variant import Variant
 from slurmbench._model.words import label
 
 MAX_CASES = 1_000_000
-_FUNCTIONS = {"min": min, "max": max, "abs": abs}
 
 
 def _product(lists: dict[str, list[Any]]) -> Iterator[Values]:
@@ -34,46 +33,34 @@ def _size(*mappings: dict[str, list[Any]]) -> int:
     return math.prod(len(values) for mapping in mappings for values in mapping.values())
 
 
-def case_id(workload: str, variant: str, params: Values, override: Values, point: Values) -> str:
-    identity = json.dumps([workload, variant, params, override, point], sort_keys=True)
+def case_id(workload: str, variant: str, params: Values, override: Values, point: Values, *more: str) -> str:
+    identity = json.dumps([workload, variant, params, override, point, *more], sort_keys=True)
     return hashlib.sha256(identity.encode()).hexdigest()[:16]
 
 
-def make_case(workload: Workload, variant: str, params: Values, override: Values, point: Values) -> Case:
-    return Case(
-        case_id(workload.name, variant, params, override, workload.essential(point)),
-        variant,
-        params,
-        override,
-        point,
+def make_case(
+    workload: Workload,
+    variant: str,
+    params: Values,
+    override: Values,
+    point: Values,
+    revision: str | None = None,
+) -> Case:
+    name = case_id(
+        workload.name, variant, params, override, workload.essential(point), *filter(None, [revision])
     )
+    return Case(name, variant, params, override, point, revision)
 
 
-class _Condition:
-    """A `where` expression. It does not apply to a variant that lacks one of the params it names."""
-
-    def __init__(self, document: Document, at: Key, source: str, known: set[str]) -> None:
-        self.document, self.at, self.source = document, at, source.strip()
-        try:
-            self.tree = ast.parse(self.source, mode="eval").body
-        except (SyntaxError, ValueError, RecursionError):
-            raise document.error(
-                at, f"cannot read '{source}'", "For example: tile * head_dim <= 4096"
-            ) from None
-        self.names = {node.id for node in ast.walk(self.tree) if isinstance(node, ast.Name)} - set(_FUNCTIONS)
-        for name in sorted(self.names - known):
-            tip = f"{suggest(name, sorted(known))} Words go in quotes."
-            raise document.error(at, f"'{name}' is not an axis or a param", tip)
-        self.evaluator = simpleeval.EvalWithCompoundTypes(functions=dict(_FUNCTIONS))
-
-    def holds(self, values: Values) -> bool:
-        if not self.names <= values.keys():
-            return True
-        self.evaluator.names = values
-        try:
-            return bool(self.evaluator.eval(self.source, previously_parsed=self.tree))
-        except Exception as error:
-            raise self.document.error(self.at, f"{error}, at {label(values)}") from None
+def _condition(document: Document, at: Key, source: str, known: set[str]) -> Condition:
+    try:
+        condition = Condition(source, lambda message: document.error(at, message))
+    except (SyntaxError, ValueError, RecursionError):
+        raise document.error(at, f"cannot read '{source}'", "For example: tile * head_dim <= 4096") from None
+    for name in sorted(condition.names - known):
+        tip = f"{suggest(name, sorted(known))} Words go in quotes."
+        raise document.error(at, f"'{name}' is not an axis or a param", tip)
+    return condition
 
 
 def _grids(document: Document, config: Config, workload: Workload) -> list[dict[str, list[Any]]]:
@@ -90,40 +77,66 @@ def _grids(document: Document, config: Config, workload: Workload) -> list[dict[
 
 
 def expand(
-    document: Document, config: Config, workload: Workload, variants: dict[str, Variant]
+    document: Document,
+    config: Config,
+    workload: Workload,
+    variants: dict[str, Variant],
+    revisions: dict[str, list[Revision]],
 ) -> list[Case]:
-    """Every case, point by point."""
+    """Every case, point by point. A variant with `tune` has one at each problem, which stands for its search."""
     grids = _grids(document, config, workload)
-    count = sum(map(_size, grids)) * sum(_size(each.params, each.override) for each in variants.values())
-    if count > MAX_CASES:
-        raise document.error(("grid",), f"{count:,} cases are over the limit of {MAX_CASES:,}")
+    swept = {name: {} if variant.tune else variant.params for name, variant in variants.items()}
+    versions = {name: [each.name for each in revisions.get(name, ())] or [None] for name in variants}
+    at_a_point = sum(
+        _size(swept[name], each.override) * len(versions[name]) for name, each in variants.items()
+    )
+    if (count := sum(map(_size, grids)) * at_a_point) > MAX_CASES:
+        tip = "`tune` on a variant searches its params without listing them."
+        raise document.error(("grid",), f"{count:,} cases are over the limit of {MAX_CASES:,}", tip)
     points = {tuple(point.values()): point for grid in grids for point in _product(grid)}
 
     known = {"variant", *workload.axes}
     any_param = {param for variant in variants.values() for param in variant.params}
     shared = [
-        _Condition(document, ("where", i), line, known | any_param) for i, line in enumerate(config.where)
+        _condition(document, ("where", i), line, known | any_param) for i, line in enumerate(config.where)
     ]
     choices = []
     for name, variant in variants.items():
         conditions = shared + [
-            _Condition(document, ("variants", name, "where", i), line, known | set(variant.params))
+            _condition(document, ("variants", name, "where", i), line, known | set(variant.params))
             for i, line in enumerate(variant.where)
         ]
-        for params, override in itertools.product(_product(variant.params), _product(variant.override)):
-            choices.append((name, params, override, conditions))
+        choices += [
+            (name, *pair, conditions)
+            for pair in itertools.product(_product(swept[name]), _product(variant.override))
+        ]
 
-    cases = [
-        make_case(workload, name, params, override, point)
-        for point in points.values()
-        for name, params, override, conditions in choices
-        if all(condition.holds({"variant": name} | point | override | params) for condition in conditions)
-    ]
+    cases = []
+    for point, (name, params, override, conditions) in itertools.product(points.values(), choices):
+        values = {"variant": name} | point | override | params
+        if variants[name].tune:
+            if Space(variants[name].params, conditions, values).draw(random.Random(0)) is not None:
+                cases += [
+                    replace(make_case(workload, name, {}, override, point, each), part=0)
+                    for each in versions[name]
+                ]
+        elif all(condition.holds(values) for condition in conditions):
+            cases += [make_case(workload, name, params, override, point, each) for each in versions[name]]
+    _check_searches(document, variants, cases)
     if not cases:
         raise document.error(("where",), "leaves no case")
     _check_baseline(document, config, cases)
     _check_problems(document, workload, cases)
     return cases
+
+
+def _check_searches(document: Document, variants: dict[str, Variant], cases: list[Case]) -> None:
+    for name in (name for name, variant in variants.items() if variant.tune):
+        at = ("variants", name, "tune")
+        if _size(variants[name].params) < 2:
+            raise document.error(at, "there is nothing to search", "Give a param a list of values.")
+        if not any(case.variant == name for case in cases):
+            raise document.error(at, "no setting was found that meets `where`, at any point")
 
 
 def _check_baseline(document: Document, config: Config, cases: list[Case]) -> None:
@@ -132,6 +145,10 @@ def _check_baseline(document: Document, config: Config, cases: list[Case]) -> No
     if config.baseline not in config.variants:
         tip = suggest(config.baseline, config.variants)
         raise document.error(("baseline",), f"no variant '{config.baseline}'", tip)
+    if config.variants[config.baseline].tune or len(config.variants[config.baseline].revisions) > 1:
+        raise document.error(
+            ("baseline",), "must be one case at each point, so it cannot have `tune` or `revisions`"
+        )
     for point, group in itertools.groupby(cases, lambda case: case.point):
         count = sum(case.variant == config.baseline for case in group)
         if count != 1:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import re
-import subprocess
 from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
@@ -13,15 +12,17 @@ from slurmbench._config import saved
 from slurmbench._config.cases import case_id, expand
 from slurmbench._config.document import Document, parse, read_text
 from slurmbench._config.layers import apply_setting, apply_site
+from slurmbench._config.revisions import revisions_of
 from slurmbench._config.schema import Config, Kinds, config_model
 from slurmbench._config.validation import validate
 from slurmbench._config.variants import Resolver, locate, named_axes
 from slurmbench._config.workloads import built_in_workloads, describe
+from slurmbench._host import git
 from slurmbench._model.errors import InputError, suggest
 from slurmbench._model.metric_names import check_name
 from slurmbench._model.plan import DIRECTION, INPUTS, Axis, Case, Plan, Workload
 from slurmbench._model.status import Direction
-from slurmbench._model.variant import Holds
+from slurmbench._model.variant import Holds, Variant
 from slurmbench._model.version import __version__
 
 
@@ -39,7 +40,9 @@ def load_sweep(
     site: Path | None = None,
     only: Sequence[str] = (),
     case_ids: Sequence[str] = (),
+    alone: bool = False,
 ) -> Sweep:
+    """`only` keeps the baseline too, unless `alone`."""
     source = read_text(path)
     document = Document(parse(source, str(path)), str(path))
     if site:
@@ -57,7 +60,15 @@ def load_sweep(
     workload = _with_added_axes(document, config, _workload(document, config.workload, folder), folder)
     resolver = Resolver(document, folder, workload, kinds)
     variants = {name: resolver.resolve(name, given) for name, given in config.variants.items()}
-    cases = _selected(expand(document, config, workload, variants), workload, only, case_ids)
+    if case_ids:  # a setting that a search tried has the id that a full grid gives it
+        variants = {name: variant.model_copy(update={"tune": None}) for name, variant in variants.items()}
+    revisions = {
+        name: revisions_of(document, name, each) for name, each in variants.items() if each.revisions
+    }
+    every = expand(document, config, workload, variants, revisions)
+    cases = _selected(every, workload, only, case_ids)
+    if only and not (alone or case_ids):
+        cases = _with_baseline(every, cases, config.baseline)
     if workload.updates and any(workload.direction(case.problem) is not Direction.FORWARD for case in cases):
         raise document.error(
             ("grid",), f"{workload.name} updates its inputs in place, so it has no backward pass"
@@ -73,9 +84,11 @@ def load_sweep(
         arguments=[str(path), *(word for option in options for word in option)],
         config_text=source,
         site=site.stem if site else None,
-        git_commit=_git_commit(folder),
+        git_commit=git.describe(folder),
         workload=workload,
-        variants={name: variant for name, variant in variants.items() if name in used},
+        variants={name: _for_job(variant, config) for name, variant in variants.items() if name in used},
+        revisions={name: own for name, own in revisions.items() if name in used},
+        partial=len(cases) < len(every),
         baseline=config.baseline if config.baseline in used else None,
         seed=config.seed,
         measure=config.measure,
@@ -129,9 +142,13 @@ def _selected(
     return cases
 
 
-def _git_commit(folder: Path) -> str | None:
-    command = ["git", "-C", str(folder), "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"]
-    try:
-        return subprocess.run(command, capture_output=True, text=True).stdout.strip() or None
-    except FileNotFoundError:
-        return None
+def _with_baseline(every: list[Case], chosen: list[Case], baseline: str | None) -> list[Case]:
+    ids, points = {case.case_id for case in chosen}, {tuple(case.point.values()) for case in chosen}
+    return [
+        c for c in every if c.case_id in ids or (c.variant == baseline and tuple(c.point.values()) in points)
+    ]
+
+
+def _for_job(variant: Variant, config: Config) -> Variant:
+    """A search tests its settings against the conditions as it goes, so it needs the shared ones too."""
+    return variant.model_copy(update={"where": config.where + variant.where}) if variant.tune else variant

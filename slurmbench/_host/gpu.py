@@ -97,6 +97,16 @@ class Monitor:
         own, whole = (pynvml.nvmlDeviceGetMemoryInfo(each).total for each in (self._slice, self.handle))
         return math.ceil(_MEMORY_SLICES * float(own / whole)) / _MEMORY_SLICES
 
+    def energy(self) -> float | None:
+        """The joules that the whole card has used since the driver was loaded."""
+        with contextlib.suppress(pynvml.NVMLError):
+            return (
+                None
+                if self.handle is None
+                else float(pynvml.nvmlDeviceGetTotalEnergyConsumption(self.handle)) / 1e3
+            )
+        return None
+
     def read(self) -> GpuState:
         clock, throttled, shared = None, False, False
         if self.handle is not None:

@@ -40,9 +40,7 @@ class Builder:
 
     def start(self, target: Target, *, urgent: bool = False) -> Build:
         variant = typed(target.variant)
-        name = repr(
-            [target.plan.created, target.case.variant, target.case.revision, variant.build_values(target)]
-        )
+        name = repr([target.case.variant, target.case.revision, variant.build_values(target)])
         with self._changed:
             if name not in self._known:
                 self._known[name] = Build()

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import socket
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 
 from slurmbench._job.sanitizer import sanitize
+from slurmbench._job.search import Search, screen
 from slurmbench._job.supervisor import Supervisor
 from slurmbench._kinds import typed
 from slurmbench._model.plan import Case
 from slurmbench._model.protocol import BuiltCase
-from slurmbench._model.records import AttemptStarted, Begin, Record, Stopped
-from slurmbench._model.status import TIMED, StopReason
+from slurmbench._model.records import AttemptStarted, Begin, Ranked, Record, Result, Stopped
+from slurmbench._model.status import TIMED, Status, StopReason
 from slurmbench._profile.counters import counter_pass
+from slurmbench._schedule import leaders
 from slurmbench._schedule.grid import batches
 from slurmbench._schedule.sanitizing import to_sanitize
 from slurmbench._store import history, journal
@@ -32,6 +34,7 @@ class Stop(BaseException):
 class ShardAttempt:
     def __init__(self, run: Run, shard: int, job_id: str, launch: Launch, restart: int) -> None:
         self._history = history.History(run, shard)
+        self._all: list[history.History] = []
         self._journal = history.new_journal(run, shard, job_id)
         self._retry_before = launch.number if launch.retry_failed else 0
         self._order = (launch.number, restart)
@@ -56,9 +59,62 @@ class ShardAttempt:
         work = batches(self._history, retry_before=self._retry_before)
         supervisor.supply.expect(case for batch in work for case in batch)
         for batch in work:
-            if cases := self._still_wanted(batch):
-                self.write([Begin(cases=[case.case_id for case in cases])])
-                self.write(supervisor.measure(cases))
+            cases, tried = self._still_wanted(batch), self._history.searches.tried
+            interrupted = [
+                tried[c.contest][c.case_id] for c in cases if c.case_id in tried.get(c.contest, ())
+            ]
+            if interrupted:
+                self.write(screen(supervisor, interrupted, None))
+            searches = [case for case in cases if case.part is not None]
+            for search in searches:
+                if search.contest not in self._history.searches.ended:
+                    self.write(Search(search, supervisor, self._history, self._read_all).run())
+            plain = [case for case in cases if not supervisor.plan.variants[case.variant].tune]
+            self.write(self._final(supervisor, plain, searches))
+
+    def _read_all(self) -> list[history.History]:
+        run, own = self._history.run, self._history
+        count = len(run.plan.shard_sizes)
+        self._all = self._all or [
+            own if shard == own.shard else history.History(run, shard) for shard in range(count)
+        ]
+        files = history.list_files(run)
+        for past in self._all:
+            past.refresh(files[past.shard])
+        history.reconcile(self._all)
+        return self._all
+
+    def _final(self, supervisor: Supervisor, plain: list[Case], searches: list[Case]) -> Iterator[Record]:
+        """A point's plain cases, in turns with the leaders of the searches that this shard has to finish."""
+        everything, own = self._read_all() if searches else [], self._history.searches
+        waiting = {
+            search.contest: leaders.by_time(search.contest, everything)
+            for search in searches
+            if search.contest in own.ended and search.contest not in own.elsewhere
+        }
+        ranked: dict[str, list[tuple[Case, Result]]] = {contest: [] for contest in waiting}
+        while plain or waiting:
+            chosen = {
+                each.case.case_id: each for timed in waiting.values() for each in leaders.leading(timed)
+            }
+            cases, plain = plain + [each.case for each in chosen.values()], []
+            yield Begin(cases=[case.case_id for case in cases])
+            for record in supervisor.measure(cases) if cases else ():
+                if isinstance(record, Result) and (leader := chosen.get(record.case_id)):
+                    ranked[leader.case.contest].append((leader.case, record.but(trial=leader.trial)))
+                else:
+                    yield record
+            for contest in list(waiting):
+                # If the fuller checks have failed every leader, the next best take their place.
+                waiting[contest] = [pair for pair in waiting[contest] if pair[1].case.case_id not in chosen]
+                results = [result for _, result in ranked[contest]]
+                if not waiting[contest] or any(result.status is Status.OK for result in results):
+                    del waiting[contest]
+                    yield Ranked(
+                        contest=contest,
+                        cases=[case for case, _ in ranked[contest]],
+                        results=leaders.with_ties(results),
+                    )
 
     def _still_wanted(self, cases: list[Case]) -> list[Case]:
         """A node that SLURM has given up on can go on running, so another copy may be at work."""
@@ -71,8 +127,8 @@ class ShardAttempt:
         def applies(case: Case) -> bool:
             return supervisor.on_gpu(case) and typed(supervisor.plan.variant_of(case)).SANITIZABLE
 
-        self._history.refresh()
-        self.write(sanitize(supervisor.start, _for_replay(supervisor, to_sanitize(self._history, applies))))
+        chosen = to_sanitize(self._history, self._read_all(), applies)
+        self.write(sanitize(supervisor.start, _for_replay(supervisor, chosen)))
 
     def profile(self, supervisor: Supervisor) -> None:
         """Only what was timed on this model of GPU: counters from another would mislead."""
@@ -81,7 +137,7 @@ class ShardAttempt:
             timed = {
                 i
                 for i, entry in self._history.results.items()
-                if entry.status in TIMED and entry.device == gpu.name
+                if entry.status in TIMED and entry.device == gpu.name and not entry.screened
             }
             wanted = timed - self._history.profiles.keys()
             cases = _for_replay(supervisor, [case for case in self._history.cases if case.case_id in wanted])

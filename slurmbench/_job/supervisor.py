@@ -27,7 +27,10 @@ from slurmbench._schedule.sampling import StoppingRule, UntilPrecise
 class Supervisor:
     """`plan` has absolute paths, and `root` is the folder of the user's code."""
 
-    def __init__(self, plan: Plan, root: Path, gpu_required: bool = False) -> None:
+    def __init__(
+        self, plan: Plan, root: Path, gpu_required: bool = False, keep_problems: bool = False
+    ) -> None:
+        self.keep_problems = keep_problems  # from point to point, for as long as they fit
         self.plan, self.start = plan, Start(plan, root)
         self.session, self.builder = Session(self.start, gpu_required), Builder()
         self.ceilings: dict[bool, Ceilings | None] = {}  # by whether they are the GPU's
@@ -62,21 +65,26 @@ class Supervisor:
 
     def measure(self, cases: Sequence[Case], rule: StoppingRule | None = None) -> Iterator[Result | Ceilings]:
         """One result for each of a point's cases, and the ceilings of a device first used."""
-        if cases[0].point != self._point:
+        if cases[0].point != self._point and not self.keep_problems:
             self.session.forget()
         self._point, by_id = cases[0].point, {case.case_id: case for case in cases}
-        ready = []
+        alike: dict[tuple[str, str], list[BuiltCase]] = {}
         for item in self.supply.built(cases):
             if isinstance(item, BuiltCase):
-                ready.append(item)
+                alike.setdefault(
+                    (item.case.variant, item.fingerprint if item.case.revision else item.case.case_id), []
+                ).append(item)
             else:
                 yield self._placed(by_id[item.case_id], item)
+        # Revisions with the same fingerprint are measured once.
+        twins = {own[0].case.case_id: own for own in alike.values()}
         for context in (True, False):
-            if group := [built for built in ready if self._may_hold_context(built) == context]:
+            if group := [own[0] for own in alike.values() if self._may_hold_context(own[0]) == context]:
                 self.session.use_context(context)
                 try:
                     yield from self._new_ceilings(group)
-                    yield from self._in_batches(group, rule or UntilPrecise(self.plan.measure))
+                    for result in self._in_batches(group, rule or UntilPrecise(self.plan.measure)):
+                        yield from (result.but(case_id=twin.case.case_id) for twin in twins[result.case_id])
                 finally:
                     self.builder.release()
 

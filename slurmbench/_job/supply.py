@@ -37,6 +37,8 @@ class Supply:
 
     def expect(self, cases: Iterable[Case]) -> None:
         for case in cases:
+            if case.part is not None or self._missing(case):
+                continue
             if not typed(self.plan.variant_of(case)).NEEDS_TYPES:
                 self.builder.start(Target(self.plan, case, self.arch))
             elif guess := self._guesses.get(family(case)):
@@ -48,9 +50,17 @@ class Supply:
         """Raises Unsupported or CaseOver."""
         variant, types = typed(self.plan.variant_of(case)), None
         variant.require_arch(self.arch)
+        if file := self._missing(case):
+            raise CaseOver(
+                Result.failure(case.case_id, Status.BUILD_FAILED, f"{case.revision} has no {file}")
+            )
         if variant.NEEDS_TYPES:
             types = (guess and self._guesses.get(family(case))) or self._described(case)
         return self.builder.start(Target(self.plan, case, self.arch, types), urgent=urgent)
+
+    def _missing(self, case: Case) -> str | None:
+        revision = self.plan.revision_of(case)
+        return revision.missing if revision else None
 
     def _described(self, case: Case) -> Types:
         if (problem := json.dumps(case.problem)) not in self._types:

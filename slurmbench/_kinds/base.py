@@ -39,6 +39,8 @@ _DESCRIPTIVE = {
     "summary",
     "limits",
     "typed_at",
+    "tune",
+    "revisions",
 }
 SEES_ALL = "names every tensor, so all the work could be done outside the timing"
 
@@ -191,10 +193,10 @@ class Kind(Variant):
 
     NEEDS_TYPES: ClassVar[bool] = False  # its build depends on the types of the problem's tensors
     SANITIZABLE: ClassVar[bool] = False
+    BUILD_SECONDS: ClassVar[float] = 0  # roughly, on one core
     OWN_PROCESS: ClassVar[bool] = False  # it runs as a program of its own
 
     def frozen_files(self) -> list[Path]:
-        """All that it is made of. The paths are absolute."""
         modules = [file for each in self.paths(Holds.FUNCTION) for file in sources.python_files(each)]
         return self.compiled_files() + modules
 
@@ -203,7 +205,6 @@ class Kind(Variant):
         return sources.expanded(map(Path, self.files))
 
     def digest(self) -> str:
-        """Of its files and of the keys that say what runs. It is the same for a copy in another place."""
         placeless = self.with_paths(
             lambda key, path: "" if self.PATHS[key] is Holds.FOLDER else Path(path).name
         )

@@ -45,6 +45,7 @@ def fill(argv: Sequence[str], values: Mapping[str, object]) -> list[str]:
 
 class CommandVariant(Kind):
     KEYS: ClassVar[tuple[str, ...]] = ("command",)
+    BUILD_SECONDS: ClassVar[float] = 3
     OWN_PROCESS: ClassVar[bool] = True
     PATHS: ClassVar[dict[str, Holds]] = Kind.PATHS | {
         "folder": Holds.FOLDER,

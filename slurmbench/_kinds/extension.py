@@ -19,6 +19,7 @@ from slurmbench._model.variant import Holds, Origin
 
 class ExtensionVariant(Compiled, Prepared):
     KEYS: ClassVar[tuple[str, ...]] = ("extension",)
+    BUILD_SECONDS: ClassVar[float] = 45
     PATHS: ClassVar[dict[str, Holds]] = Compiled.PATHS | Prepared.PATHS | {"extension": Holds.FILE}
 
     extension: Strings = []

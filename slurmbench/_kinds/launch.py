@@ -114,6 +114,11 @@ class LaunchVariant(NativeVariant):
             "--gc-sections", "--version-script=exports"
         )
         flags += ["-x", "c"] if in_c else []
+        flags += (
+            ["--no-device-link"]
+            if cuda and not any("rdc" in flag or "relocatable" in flag for flag in self.flags)
+            else []
+        )
         libraries = ["-lcublas"] if re.search(r"\bcublas[A-Z]", code + entry) else []
 
         def build(folder: Path, runner: Runner) -> None:

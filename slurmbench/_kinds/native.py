@@ -32,6 +32,7 @@ DTYPES = ("float32", "float16", "bfloat16", "float64", "int8", "uint8", "int16",
 
 class NativeVariant(Compiled):
     KEYS: ClassVar[tuple[str, ...]] = ("sources",)
+    BUILD_SECONDS: ClassVar[float] = 3
     PATHS: ClassVar[dict[str, Holds]] = Compiled.PATHS | {"sources": Holds.FILE}
 
     sources: Strings = []

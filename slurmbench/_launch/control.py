@@ -109,6 +109,7 @@ def _later_pass_was_cut_short(state: RunState, shard: int) -> bool:
     gpus = {a.machine.gpu.name for a in past.attempts if a.machine and a.machine.gpu}
     return any(
         entry.status in TIMED
+        and not entry.screened
         and entry.device in gpus
         and (plan.measure.sanitize or case_id not in past.profiles)
         for case_id, entry in past.results.items()

@@ -14,6 +14,7 @@ from slurmbench._measure import driver, failures, memory, results
 from slurmbench._measure.announcer import Announcer
 from slurmbench._measure.bench import Bench
 from slurmbench._measure.rig import Overrun
+from slurmbench._measure.sustained import with_sustained
 from slurmbench._measure.trial import Trial
 from slurmbench._model.protocol import (
     Describe,
@@ -75,7 +76,13 @@ class Server:
                 return self.trials[case_id].turn()
             case Finish(case_id, tally, brief):
                 self.trials[case_id].finish(tally, brief=brief)
-                return results.finished(self.trials.pop(case_id), tally)
+                trial, seconds = self.trials.pop(case_id), self.bench.plan.measure.sustained
+                result = results.finished(trial, tally)
+                return (
+                    with_sustained(result, trial, seconds)
+                    if seconds and result.time_ms and not brief
+                    else result
+                )
 
     def _ceilings(self, on_gpu: bool) -> Ceilings | None:
         if self.bench.source.code.has("flops") and (self.machine.has_context or not on_gpu):

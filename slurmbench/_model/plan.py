@@ -28,6 +28,14 @@ class Case:
     override: Values
     point: Values  # every axis, defaults filled in
     revision: str | None = None
+    # A case with a part has no params. It stands for that share of a search, until the search has ended.
+    part: int | None = None
+    parts: int = 1
+
+    @property
+    def contest(self) -> str:
+        """The same for the settings that compete with each other: those of one variant on one problem."""
+        return json.dumps([self.variant, self.revision, self.override, self.point], sort_keys=True)
 
     @property
     def problem(self) -> Values:
@@ -79,6 +87,17 @@ class Workload(BaseModel):
         return self.model_copy(update=paths)
 
 
+class Revision(BaseModel):
+    """A variant as it was at a commit, or at a save under `watch`."""
+
+    name: str
+    subject: str = ""
+    date: str | None = None
+    same_as: str | None = None  # an earlier revision with the same files
+    variant: SerializeAsAny[Variant]
+    missing: str | None = None  # a file of the variant's that the commit lacks
+
+
 class Plan(BaseModel):
     """In a stored plan, the paths of the workload and variants are relative to the run's sources."""
 
@@ -92,7 +111,9 @@ class Plan(BaseModel):
     git_commit: str | None
     workload: Workload
     variants: dict[str, SerializeAsAny[Variant]]  # in the config's order, built-in declarations merged in
+    revisions: dict[str, list[Revision]] = {}  # by variant, oldest first
     baseline: str | None
+    partial: bool = False  # it has only some of its config's cases
     seed: int
     measure: Measure
     profile: Profile
@@ -110,11 +131,21 @@ class Plan(BaseModel):
         return self.profile.tool != "none" or self.measure.sanitize
 
     def variant_of(self, case: Case) -> Variant:
-        return self.variants[case.variant]
+        revision = self.revision_of(case)
+        return revision.variant if revision else self.variants[case.variant]
+
+    def revision_of(self, case: Case) -> Revision | None:
+        return next(
+            (each for each in self.revisions.get(case.variant, ()) if each.name == case.revision), None
+        )
 
     def with_variants(self, convert: Callable[[Variant], Variant]) -> Plan:
         variants = {name: convert(variant) for name, variant in self.variants.items()}
-        return self.model_copy(update={"variants": variants})
+        revisions = {
+            name: [each.model_copy(update={"variant": convert(each.variant)}) for each in own]
+            for name, own in self.revisions.items()
+        }
+        return self.model_copy(update={"variants": variants, "revisions": revisions})
 
     def with_paths(self, convert: Callable[[str], str]) -> Plan:
         moved = self.with_variants(lambda variant: variant.with_paths(lambda _, path: convert(path)))

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field
 from typing_extensions import TypedDict
 
+from slurmbench._model.plan import Case
 from slurmbench._model.slurm import Slurm
 from slurmbench._model.status import Flag, Status, StopReason
 
@@ -114,6 +115,11 @@ class Result(Record):
     total_ms: float | None = None
     prepare_ms: float | None = None
     autotuned: str | None = None
+    trial: float | None = None
+    sustained_ms: float | None = None
+    energy_j: float | None = None
+    power_w: float | None = None
+    sustained_detail: str | None = None
     launch_count: float | None = None
     sm_clock_mhz: float | None = None
     cpu_threads: float | None = None
@@ -131,6 +137,13 @@ class Result(Record):
             case_id=case_id, status=status, detail=detail[:DETAIL_LIMIT].encode(errors="replace").decode()
         )
 
+    def clearly_differs(self, other: Result, share: float) -> bool:
+        """Whether two times that were taken in turns lie over `share` apart, and their intervals too."""
+        faster, slower = sorted((self, other), key=lambda each: each.time_ms or 0)
+        quick, slow = faster.samples_ms or [0], slower.samples_ms or [0]
+        apart = (faster.time_high_ms or max(quick)) < (slower.time_low_ms or min(slow))
+        return apart and (slower.time_ms or 0) > (1 + share) * (faster.time_ms or 0)
+
     def but(self, **changes: object) -> Result:
         return self.model_copy(update=changes)
 
@@ -146,6 +159,31 @@ class Counters(Record):
     profiler: str | None = None
     profile_detail: str | None = None
     metrics: list[MetricRow] = []
+
+
+class Tried(Record):
+    """A setting that a search is about to measure."""
+
+    type: Literal["tried"] = "tried"
+    case: Case
+    trial: int
+    spent: float  # seconds, by this part of the search so far
+
+
+class Searched(Record):
+    """A part of a search has used its budget."""
+
+    type: Literal["searched"] = "searched"
+    contest: str  # Case.contest
+
+
+class Ranked(Record):
+    """The end of a search: its leaders, measured again in turns. These replace their first results."""
+
+    type: Literal["ranked"] = "ranked"
+    contest: str
+    cases: list[Case]
+    results: list[Result]
 
 
 class Sanitized(Record):
@@ -194,6 +232,9 @@ AnyRecord = Annotated[
     | Begin
     | Result
     | Counters
+    | Tried
+    | Searched
+    | Ranked
     | Sanitized
     | Stopped
     | LaunchStarted

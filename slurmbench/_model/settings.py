@@ -24,6 +24,8 @@ class Measure(Section):
     """Also time allocation and the copies to and from the GPU."""
     sanitize: bool = False
     """Run compute-sanitizer once for each native or extension variant and setting."""
+    sustained: float | None = Field(default=None, gt=0)
+    """Also run each case back to back for this many seconds, for its sustained time and its energy."""
     build_timeout: float = Field(default=1800, gt=0)
     """Seconds for one build."""
 

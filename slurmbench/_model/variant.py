@@ -7,7 +7,7 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, model_validator
 
 from slurmbench._model.section import AnyCase, Section, Strings
 
@@ -42,6 +42,21 @@ class Origin(NamedTuple):
     line_of: Callable[[str], str]  # a key's value, as FILE:LINE
 
 
+class Tune(Section):
+    budget: int | None = Field(default=None, ge=1)
+    """Settings to try at each point, at most."""
+    time: float | None = Field(default=None, gt=0)
+    """Seconds to search at each point, at most."""
+    jobs: int = Field(default=1, ge=1)
+    """How many jobs share each point's budget."""
+
+    @model_validator(mode="after")
+    def _has_a_limit(self) -> Tune:
+        if self.budget is None and self.time is None:
+            raise ValueError("needs `budget`, in settings, or `time`, in seconds")
+        return self
+
+
 class Variant(Section):
     # Read back from a plan, a variant holds the keys of its kind as extras, until `_kinds` types it.
     model_config = ConfigDict(extra="allow")
@@ -58,6 +73,10 @@ class Variant(Section):
     """Axis values that change the problem for this variant. Lists are swept."""
     where: Strings = []
     """Conditions on axes and params; a case that fails one is left out."""
+    tune: Tune | None = None
+    """Search the params for the best setting, in place of trying every one."""
+    revisions: Strings = []
+    """Git commits to measure it at: a range such as v1.0..HEAD, or a list. `worktree` is the files as they are."""
     files: Strings = []
     """Further files or folders to freeze with the run."""
     device: Annotated[Literal["cpu", "cuda"] | None, AnyCase] = None
@@ -80,6 +99,14 @@ class Variant(Section):
         Raises BadKey.
         """
         return self
+
+    def frozen_files(self) -> list[Path]:
+        """All that it is made of. Each kind knows its own."""
+        raise NotImplementedError
+
+    def digest(self) -> str:
+        """Of its files and of the keys that say what runs. It is the same for a copy in another place."""
+        raise NotImplementedError
 
     def with_paths(self: AnyVariant, convert: Callable[[str, str], str]) -> AnyVariant:
         """A copy in which each path is replaced by convert(key, path)."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import json
 import re
 from pathlib import Path
 
@@ -57,7 +59,10 @@ def find_run(wanted: str | Path | None = None) -> Run:
 
 
 def _newest(folders: list[Path], wanted: str | None) -> Path | None:
-    """The folder called `wanted`, else the newest run of that bare name; with None, the newest run."""
+    """The folder called `wanted`, else the newest run of that bare name; with None, the newest run.
+
+    A rerun of some of a sweep's cases has the bare name only while no whole run has.
+    """
     runs = []
     for folder in folders:
         if folder.name == wanted:
@@ -65,4 +70,13 @@ def _newest(folders: list[Path], wanted: str | None) -> Path | None:
         match = _RUN_NAME.fullmatch(folder.name)
         if match and wanted in (None, match["name"]):
             runs.append((match["stamp"], int(match["serial"] or 0), folder))
-    return max(runs)[2] if runs else None
+    newest_first = [folder for *_, folder in sorted(runs, reverse=True)]
+    whole = (folder for folder in newest_first if wanted is None or not _is_partial(folder))
+    return next(whole, newest_first[0] if runs else None)
+
+
+def _is_partial(folder: Path) -> bool:
+    with contextlib.suppress(OSError, ValueError, AttributeError):
+        described = folder / PLAN if (folder / PLAN).is_file() else folder / MANIFEST
+        return bool(json.loads(described.read_bytes()).get("partial"))
+    return False

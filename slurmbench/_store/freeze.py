@@ -8,6 +8,7 @@ import json
 import os
 import shutil
 from collections.abc import Callable
+from dataclasses import MISSING
 from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
@@ -21,7 +22,7 @@ class Contents(NamedTuple):
 
     files: set[Path]
     folders: set[Path]  # which must exist, even if no file in them is needed
-    built_in: Path  # the folder of the shipped kernels
+    areas: dict[str, Path]  # by the name of its copy: each folder that is not the user's own
 
 
 def freeze(plan: Plan, shards: list[list[Case]], contents: Contents, jobs: Path) -> Run:
@@ -40,13 +41,19 @@ def freeze(plan: Plan, shards: list[list[Case]], contents: Contents, jobs: Path)
 
 def copy_sources(contents: Contents, target: Path) -> tuple[Callable[[str], str], dict[str, str]]:
     """Returns where under `target` a path went, and the SHA-256 of each copy."""
-    files, folders, built_in = contents
+    files, folders, areas = contents
     # The user's files keep their places relative to each other, as their #include lines expect.
-    own = [path for path in folders | {file.parent for file in files} if not path.is_relative_to(built_in)]
-    root = Path(os.path.commonpath(own)) if own else built_in
+    own = [
+        path
+        for path in folders | {file.parent for file in files}
+        if not any(map(path.is_relative_to, areas.values()))
+    ]
+    root = Path(os.path.commonpath(own)) if own else Path("/")
 
     def place(path: str | Path) -> str:
-        area, base = ("kernels", built_in) if Path(path).is_relative_to(built_in) else ("user", root)
+        area, base = next(
+            pair for pair in (*areas.items(), ("user", root)) if Path(path).is_relative_to(pair[1])
+        )
         return str(area / Path(path).relative_to(base))
 
     for folder in folders:
@@ -62,8 +69,12 @@ def copy_sources(contents: Contents, target: Path) -> tuple[Callable[[str], str]
 
 def store(run: Run, plan: Plan, shards: list[list[Case]]) -> None:
     for index, shard in enumerate(shards):
-        _replace(run.shard_file(index), json.dumps([vars(case) for case in shard]))
+        _replace(run.shard_file(index), json.dumps(list(map(_stated, shard))))
     _replace(run.folder / PLAN, plan.model_dump_json(indent=1))
+
+
+def _stated(case: Case) -> dict[str, object]:
+    return {name: value for name, value in vars(case).items() if value != getattr(Case, name, MISSING)}
 
 
 def _replace(path: Path, text: str) -> None:

@@ -21,14 +21,18 @@ from slurmbench._model.records import (
     Ceilings,
     Counters,
     MachineFacts,
+    Ranked,
     Record,
     Result,
     Sanitized,
+    Searched,
     Stopped,
+    Tried,
 )
-from slurmbench._model.status import FAILURES, Status, StopReason
+from slurmbench._model.status import FAILURES, Flag, Status, StopReason
 from slurmbench._store.journal import Reader
 from slurmbench._store.run import Run
+from slurmbench._store.searches import Searches, settle
 
 Keep = Callable[[Result | Counters], int]
 
@@ -69,6 +73,9 @@ class Entry(NamedTuple):
     status: Status
     device: str | None
     row: int  # what `keep` returned for the record
+    time_ms: float | None = None
+    screened: bool = False
+    ranked: bool = False  # it is a leader's second result
 
 
 def new_journal(run: Run, shard: int, job_id: str) -> Path:
@@ -95,14 +102,24 @@ class History:
         self.results: dict[str, Entry] = {}
         self.profiles: dict[str, Entry] = {}
         self.sanitized: dict[str, Sanitized] = {}  # by setting
+        self.searches = Searches()
         self.out_of_room: set[str] = set()  # jobs; some could not even open an attempt
         self._keep = keep
         self._readers: dict[Path, Reader] = {}
         self._attempts: dict[Path, Attempt] = {}
 
     @cached_property
-    def cases(self) -> list[Case]:
+    def planned(self) -> list[Case]:
         return self.run.cases(self.shard)
+
+    @property
+    def cases(self) -> list[Case]:
+        """Those that have a row: the planned ones, with each search as the settings that it has tried."""
+        return (
+            self.searches.filled_in(self.planned)
+            if self.searches.tried or self.searches.ended
+            else self.planned
+        )
 
     @property
     def attempts(self) -> list[Attempt]:
@@ -133,8 +150,20 @@ class History:
             case Result():
                 attempt.open_cases.discard(record.case_id)
                 attempt.finish_times.append(record.at)
-                entry = Entry(attempt, record.at, record.status, record.device, self._keep(record))
-                _offer(self.results, record.case_id, entry)
+                _offer(self.results, record.case_id, self._entry(attempt, record, record.at))
+            case Tried():
+                self.searches.tried[record.case.contest].setdefault(record.case.case_id, record)
+            case Searched():
+                self.searches.ended.setdefault(record.contest, record.at)
+            case Ranked():
+                self.searches.rank(record)
+                for result in record.results:
+                    attempt.open_cases.discard(result.case_id)
+                    _offer(
+                        self.results,
+                        result.case_id,
+                        self._entry(attempt, result, record.at)._replace(ranked=True),
+                    )
             case Counters():
                 entry = Entry(attempt, record.at, Status.OK, None, self._keep(record))
                 _offer(self.profiles, record.case_id, entry)
@@ -148,6 +177,10 @@ class History:
                 attempt.ceilings.append(record)
             case Stopped():
                 attempt.stop, attempt.stop_detail = record.reason, record.detail
+
+    def _entry(self, attempt: Attempt, result: Result, at: float) -> Entry:
+        screened = Flag.SCREENED in result.flags
+        return Entry(attempt, at, result.status, result.device, self._keep(result), result.time_ms, screened)
 
     def strikes(self, *, last_is_over: bool) -> dict[str, list[Attempt]]:
         """For each case without a result since, the attempts that ended while it was running alone."""
@@ -174,7 +207,8 @@ class History:
 
 
 def reconcile(histories: list[History]) -> None:
-    """Settles what the journals of several shards say about one case."""
+    """Settles what the journals of several shards say about one search."""
+    settle([past.searches for past in histories], lambda index: histories[index].planned)
 
 
 def _offer(entries: dict[str, Entry], case_id: str, new: Entry) -> None:
@@ -182,7 +216,7 @@ def _offer(entries: dict[str, Entry], case_id: str, new: Entry) -> None:
         entries[case_id] = new
 
 
-def _rank(entry: Entry) -> tuple[bool, int, float]:
+def _rank(entry: Entry) -> tuple[bool, bool, int, float]:
     """The first measurement stands, so that a number never changes. A failure yields to any retry."""
     failed = entry.status in FAILURES
-    return failed, -entry.attempt.launch if failed else 0, entry.at
+    return not entry.ranked, failed, -entry.attempt.launch if failed else 0, entry.at

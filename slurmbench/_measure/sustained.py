@@ -1,0 +1,84 @@
+"""A case run back to back, as a training job would run it: its time, power and energy."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from time import perf_counter
+
+from slurmbench._host.gpu import Monitor
+from slurmbench._measure.trial import Trial
+from slurmbench._model.records import Result
+from slurmbench._model.status import Direction
+
+LEAD_IN_SECONDS = 0.25  # uncounted, while the clock settles to the power limit
+CHUNK_SECONDS = 0.05  # of work queued at a time
+POLL_SECONDS = 0.004
+LEAST_TICKS = 4
+
+
+def with_sustained(result: Result, trial: Trial, seconds: float) -> Result:
+    rig, monitor = trial.rig, trial.watch.monitor
+    if not rig.subject.in_process:
+        return result.but(sustained_detail="a command starts anew for each call")
+    if rig.problem.direction is Direction.BACKWARD:
+        return result.but(
+            sustained_detail="each backward pass needs a forward one first; use direction: both"
+        )
+    with rig.given(rig.problem.first):
+        rig.reset()
+        _back_to_back(trial, min(seconds, LEAD_IN_SECONDS))
+        with _ticks(monitor) as ticks:
+            each = _back_to_back(trial, seconds)
+        rig.subject.reset()
+    result = result.but(sustained_ms=each * 1e3)
+    if monitor is None or monitor.energy() is None:
+        return result.but(sustained_detail="NVML has no energy counter for this device")
+    if monitor.read().shared:
+        return result.but(
+            sustained_detail="another process was using the GPU, and the energy counter is the whole card's"
+        )
+    if len(ticks) < LEAST_TICKS:
+        return result.but(
+            sustained_detail=f"the energy counter moved {len(ticks)} times; raise measure.sustained"
+        )
+    (first_at, first), (last_at, last) = ticks[0], ticks[-1]
+    power = (last - first) / (last_at - first_at)
+    return result.but(power_w=power, energy_j=power * each)
+
+
+def _back_to_back(trial: Trial, seconds: float) -> float:
+    """The mean time of a call. Nothing runs between the calls: inputs are not restored, nor caches flushed."""
+    rig, timer = trial.rig, trial.watch.timer
+    chunk, calls = range(max(1, int(CHUNK_SECONDS / trial.watch.wall))), 0
+    timer.wait()
+    started = perf_counter()
+    while not calls or perf_counter() - started < seconds:
+        rig.announce("a call", rig.timeout + CHUNK_SECONDS)
+        for _ in chunk:
+            rig.call()
+        timer.wait()
+        calls += len(chunk)
+    return (perf_counter() - started) / calls
+
+
+@contextlib.contextmanager
+def _ticks(monitor: Monitor | None) -> Iterator[list[tuple[float, float]]]:
+    """The time and the joules at each step of the energy counter, which moves about ten times a second."""
+    ticks: list[tuple[float, float]] = []
+    done = threading.Event()
+
+    def poll() -> None:
+        last = monitor.energy() if monitor else None
+        while monitor and last is not None and not done.wait(POLL_SECONDS):
+            if (now := monitor.energy()) is not None and now != last:
+                ticks.append((perf_counter(), last := now))
+
+    thread = threading.Thread(target=poll, daemon=True)
+    thread.start()
+    try:
+        yield ticks
+    finally:
+        done.set()
+        thread.join()

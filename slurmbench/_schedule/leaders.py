@@ -1,0 +1,67 @@
+"""A search's best settings: which are measured again, which tie, and which a similar point starts from."""
+
+from __future__ import annotations
+
+import math
+
+from slurmbench._model.plan import Case
+from slurmbench._model.records import Result, Tried
+from slurmbench._model.section import Values
+from slurmbench._model.status import Flag, Status
+from slurmbench._store.history import History
+
+MOST_LEADERS, LEAST_LEADERS = 8, 2
+WITHIN = 1.1  # of the best time, a setting is a leader
+TIE = 0.005  # two copies of one kernel can differ by this much, as their code and outputs lie elsewhere
+HINTS = 3
+
+
+def by_time(contest: str, histories: list[History]) -> list[tuple[float, Tried]]:
+    """The settings that were `ok`, fastest first."""
+    timed = [
+        (entry.time_ms, tried)
+        for past in histories
+        for case_id, tried in past.searches.tried.get(contest, {}).items()
+        if (entry := past.results.get(case_id)) and entry.status is Status.OK and entry.time_ms
+    ]
+    return sorted(timed, key=lambda pair: pair[0])
+
+
+def leading(timed: list[tuple[float, Tried]]) -> list[Tried]:
+    close = sum(time_ms <= WITHIN * timed[0][0] for time_ms, _ in timed)
+    return [tried for _, tried in timed[: min(MOST_LEADERS, max(LEAST_LEADERS, close))]]
+
+
+def with_ties(results: list[Result]) -> list[Result]:
+    right = [each for each in results if each.status is Status.OK]
+    winner = min(right, key=lambda each: each.time_ms or math.inf, default=None)
+    tied = {each.case_id for each in right if winner and not each.clearly_differs(winner, TIE)}
+    return [
+        each.but(flags=[*each.flags, Flag.TIED]) if len(tied) > 1 and each.case_id in tied else each
+        for each in results
+    ]
+
+
+def winners_nearby(search: Case, histories: list[History]) -> list[Values]:
+    """The best settings of the variant's most similar problems, the nearest first."""
+    winners = []
+    for past in histories:
+        for ranking in past.searches.rankings.values():
+            pairs = [
+                pair
+                for pair in zip(ranking.results, ranking.cases, strict=True)
+                if pair[0].status is Status.OK
+            ]
+            if pairs and pairs[0][1].variant == search.variant:
+                winners.append(min(pairs, key=lambda pair: pair[0].time_ms or math.inf)[1])
+    winners.sort(key=lambda case: _distance(case.problem, search.problem))
+    return list({repr(case.params): case.params for case in winners}.values())[:HINTS]
+
+
+def _distance(one: Values, other: Values) -> float:
+    """Each doubling of a size counts 1, and any other difference 2."""
+    total = 0.0
+    for name, value in one.items():
+        pair = [each for each in (value, other[name]) if isinstance(each, int | float) and each > 0]
+        total += abs(math.log2(pair[0] / pair[1])) if len(pair) == 2 else 2 * (value != other[name])
+    return total
