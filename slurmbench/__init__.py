@@ -1,6 +1,6 @@
 """Benchmark GPU kernels on SLURM clusters. The names here are the whole Python API."""
 
-from slurmbench._api import collect, compare, load, report, submit
+from slurmbench._api import best, collect, compare, load, report, submit
 from slurmbench._model.errors import InputError, SlurmbenchError, Unsupported
 from slurmbench._model.version import __version__
 
@@ -9,6 +9,7 @@ __all__ = [
     "SlurmbenchError",
     "Unsupported",
     "__version__",
+    "best",
     "collect",
     "compare",
     "load",

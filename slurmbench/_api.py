@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import pandas
 
+    from slurmbench._collect.best import Best
+
 
 def submit(
     config: str | Path,
@@ -17,10 +19,11 @@ def submit(
     only: Sequence[str] = (),
     site: str | Path | None = None,
     local: bool = False,
+    alone: bool = False,
 ) -> str:
     """Queues a sweep and returns the run's name. Without SLURM it runs on this machine.
 
-    `settings` are as for --set: ["slurm.time=30"].
+    `settings` are as for --set: ["slurm.time=30"]. `only` keeps the baseline too, unless `alone`.
     """
     from slurmbench._launch.start import slurm_available
     from slurmbench._launch.submit import make_requests, queue
@@ -30,6 +33,7 @@ def submit(
         settings=[settings] if isinstance(settings, str) else settings,
         only=[only] if isinstance(only, str) else only,
         sites=[Path(site)] if site else [],
+        alone=alone,
         local=local or not slurm_available(),
     )
     ((run, _),) = queue(requests)
@@ -52,6 +56,16 @@ def load(run: str | Path | None = None) -> pandas.DataFrame:
     from slurmbench._collect.freshness import current_results
 
     return pandas.read_parquet(load_results(current_results(run)).folder / "results.parquet")
+
+
+def best(run: str | Path | None = None) -> list[Best]:
+    """Each variant's best setting at each point, as in best.json."""
+    from slurmbench._analysis.load import load_results
+    from slurmbench._collect.best import winners
+    from slurmbench._collect.freshness import current_results
+
+    results = load_results(current_results(run))
+    return winners(results.folder / "results.parquet", list(results.manifest.workload.axes))
 
 
 def report(*runs: str | Path, formats: Sequence[str] = ("png",)) -> Path:

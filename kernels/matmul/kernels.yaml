@@ -7,4 +7,13 @@ cuda/tiled:
   params: {tile: 16}
   summary: Shared-memory tiles
   limits: tile up to 32
+cuda/register_tiled:
+  sources: cuda/register_tiled.cuh
+  params: {bm: 128, bn: 128, bk: 16, tm: 8, tn: 8, lanes_n: 8, stages: 2}
+  launch: |
+    if (strcmp(dtype, "float32")) return sb_unsupported(sb_this, "needs float32");
+    register_tiled<bm, bn, bk, tm, tn, lanes_n, stages><<<dim3(cdiv(n, bn), cdiv(m, bm)), bm * bn / (tm * tn)>>>(
+        (const float*)a, (const float*)b, (float*)output0, m, n, k);
+  summary: Register tiles and prefetching; configs/tune.yaml searches its params
+  limits: float32
 torch/matmul: {python: "pytorch.py:matmul", library: true, summary: "cuBLAS, or the CPU's BLAS"}

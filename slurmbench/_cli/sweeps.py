@@ -11,23 +11,36 @@ from slurmbench._cli.app import app
 from slurmbench._model.errors import InputError, SlurmbenchError, suggest
 
 if TYPE_CHECKING:
+    from slurmbench._config.sweep import Sweep
     from slurmbench._store.run import Run
 
 ConfigArgument = Annotated[Path, typer.Argument(metavar="CONFIG", help="The sweep's YAML file.")]
 Settings = Annotated[
     list[str] | None, typer.Option("--set", metavar="A.B=VALUE", help="Change a key of the config.")
 ]
-Only = Annotated[list[str] | None, typer.Option(metavar="VARIANT", help="Only this variant; repeatable.")]
+Only = Annotated[
+    list[str] | None, typer.Option(metavar="VARIANT", help="Only this variant, and the baseline; repeatable.")
+]
+Alone = Annotated[bool, typer.Option("--alone", help="With --only: leave out the baseline too.")]
 Cases = Annotated[list[str] | None, typer.Option(metavar="ID", help="Only this case; repeatable.")]
 Sites = Annotated[
     list[Path] | None, typer.Option(metavar="FILE", help="A cluster's settings; a run is made for each.")
 ]
 Local = Annotated[bool, typer.Option("--local", help="Run on this machine, not through SLURM.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the shards and the batch script only.")]
+DryRun = Annotated[
+    bool, typer.Option("--dry-run", help="Print the shards, a rough cost and the batch script.")
+]
 
 
 def _submit(
-    config: Path, settings: Settings, only: Only, case: Cases, site: Sites, local: bool, dry_run: bool
+    config: Path,
+    settings: Settings,
+    only: Only,
+    case: Cases,
+    site: Sites,
+    local: bool,
+    alone: bool,
+    dry_run: bool,
 ) -> list[Run]:
     from slurmbench._launch import start as launch
     from slurmbench._launch.submit import jobs_folder, make_requests, queue
@@ -39,6 +52,7 @@ def _submit(
         sites=site or (),
         only=only or (),
         case_ids=case or (),
+        alone=alone,
         local=local or no_slurm,
     )
     if dry_run:
@@ -46,6 +60,7 @@ def _submit(
             print(f"{request.plan.name}: {request.summary}")
             for index, size in enumerate(request.plan.shard_sizes):
                 print(f"  shard {index}: {size:,} of the cases")
+            print("\n".join(request.cost()))
             if not local:
                 print(f"\n{launch.script(request.plan, jobs_folder())}")
         return []
@@ -66,10 +81,11 @@ def submit(
     case: Cases = None,
     site: Sites = None,
     local: Local = False,
+    alone: Alone = False,
     dry_run: DryRun = False,
 ) -> None:
     """Queue a sweep and return."""
-    names = [run.name for run in _submit(config, settings, only, case, site, local, dry_run)]
+    names = [run.name for run in _submit(config, settings, only, case, site, local, alone, dry_run)]
     if len(names) > 1:  # without a name, a command takes the last run alone
         print(f"Next: slurmbench collect RUN --wait for each, then slurmbench report {' '.join(names)}")
     elif names:
@@ -84,12 +100,13 @@ def run(
     case: Cases = None,
     site: Sites = None,
     local: Local = False,
+    alone: Alone = False,
 ) -> None:
     """Submit, wait, collect and report in one."""
     from slurmbench._cli.reports import show_report
     from slurmbench._collect import collect
 
-    runs = _submit(config, settings, only, case, site, local, dry_run=False)
+    runs = _submit(config, settings, only, case, site, local, alone, dry_run=False)
     empty = []
     for each in runs:
         summary = collect(each, wait=True)
@@ -99,6 +116,28 @@ def run(
         show_report([each.results for each in runs if each not in empty])
     if empty:
         raise SlurmbenchError(f"no case of {' or '.join(each.name for each in empty)} was finished")
+
+
+@app.command()
+def watch(
+    config: ConfigArgument,
+    settings: Settings = None,
+    only: Only = None,
+    site: Annotated[Path | None, typer.Option(metavar="FILE", help="A cluster's settings.")] = None,
+    local: Local = False,
+    alone: Alone = False,
+) -> None:
+    """Hold one allocation, and measure again what each saved edit changes."""
+    from slurmbench._config.sweep import load_sweep
+    from slurmbench._kinds import KINDS
+    from slurmbench._launch.start import slurm_available
+    from slurmbench._launch.watch import watch as follow
+
+    def load() -> Sweep:
+        return load_sweep(config, KINDS, settings=settings or (), site=site, only=only or (), alone=alone)
+
+    for line in follow(config, load, local=local or not slurm_available()):
+        print(line, flush=True)
 
 
 @app.command()
@@ -116,7 +155,7 @@ def build(
     from slurmbench._job.prebuild import build_all
     from slurmbench._kinds import KINDS
 
-    sweep, failed = load_sweep(config, KINDS, settings=settings or (), only=only or ()), 0
+    sweep, failed = load_sweep(config, KINDS, settings=settings or (), only=only or (), alone=True), 0
     for outcome in build_all(sweep.plan, sweep.cases, arch):
         print(f"{outcome.name}: {outcome.text}", flush=True)
         failed += outcome.failed

@@ -13,6 +13,7 @@ from typing import Any
 
 import pyarrow.parquet as pq
 
+from slurmbench._collect import best
 from slurmbench._collect.summary import Summary, summarise
 from slurmbench._collect.tables import METRICS_SCHEMA, Store, Tables
 from slurmbench._launch import wait as waiting
@@ -58,13 +59,18 @@ def _write(state: RunState, tables: Tables) -> Summary:
         _replacing(run.results / "results.parquet") as results,
         _replacing(run.results / "metrics.parquet") as metrics,
         _replacing(run.results / "manifest.json") as manifest,
+        _replacing(run.results / "best.json") as best_json,
+        _replacing(run.results / "best.h") as best_header,
         ThreadPoolExecutor(1) as aside,  # the metrics are nearly all Arrow's work, which needs no GIL
     ):
         written = aside.submit(_write_parquet, metrics, METRICS_SCHEMA, tables.metrics())
         _write_parquet(results, tables.schema, tables.results())
+        winners = best.winners(results, list(run.plan.workload.axes))
+        best_json.write_text(best.as_json(winners), encoding="utf-8")
+        best_header.write_text(best.as_header(winners), encoding="utf-8")
         written.result()
         manifest.write_text(json.dumps(_manifest(state), indent=2) + "\n", encoding="utf-8")
-    return summarise(state, tables.outcomes, tables.details())
+    return summarise(state, tables.outcomes, tables.details(), winners)
 
 
 def _write_parquet(path: Path, schema: Any, parts: Iterator[Any]) -> None:

@@ -7,10 +7,12 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
+from slurmbench._collect.best import Best
 from slurmbench._launch.state import Outcome, RunState
 from slurmbench._launch.status import advice, tally
+from slurmbench._model.plan import Plan
 from slurmbench._model.status import FAILURES, TIMED, UNFINISHED, Status
-from slurmbench._model.words import count
+from slurmbench._model.words import count, label
 
 MAX_NOTES = 12
 MAX_DETAIL = 400
@@ -20,7 +22,8 @@ MAX_DETAIL = 400
 class Summary:
     folder: Path
     counts: dict[Status, int]
-    notes: list[str]  # why cases are not ok
+    notes: list[str]  # why cases are not ok, and what searches found
+    passed_over: Counter[Status]  # the settings that failed in a search that has a winner
 
     @property
     def is_empty(self) -> bool:
@@ -30,7 +33,11 @@ class Summary:
     @property
     def shortfall(self) -> str | None:
         """Why the run is not a full success."""
-        bad = {status: n for status, n in self.counts.items() if status in (*FAILURES, *UNFINISHED)}
+        bad = {
+            status: n
+            for status, n in (Counter(self.counts) - self.passed_over).items()
+            if status in (*FAILURES, *UNFINISHED)
+        }
         if bad:
             return f"not every case succeeded: {tally(bad)}"
         return None if self.counts.keys() - {Status.SKIPPED} else "no case ran"
@@ -43,7 +50,9 @@ class Summary:
         return lines + advice(name, self.counts)
 
 
-def summarise(state: RunState, outcomes: list[Outcome], details: list[str | None]) -> Summary:
+def summarise(
+    state: RunState, outcomes: list[Outcome], details: list[str | None], winners: list[Best]
+) -> Summary:
     groups = defaultdict(list)
     for outcome, detail in zip(outcomes, details, strict=True):
         if outcome.status not in (*TIMED, Status.PENDING):
@@ -71,4 +80,22 @@ def summarise(state: RunState, outcomes: list[Outcome], details: list[str | None
     )
     if len(models := sorted({machine.gpu.name for machine in machines if machine.gpu})) > 1:
         notes.append(f"warning: the jobs ran on {' and '.join(models)}; name one type in slurm.gres")
-    return Summary(state.run.results, dict(Counter(outcome.status for outcome in outcomes)), notes)
+    plan = state.run.plan
+    searched = [outcome for outcome in outcomes if plan.variants[outcome.case.variant].tune]
+    won = {outcome.case.contest for outcome in searched if outcome.status is Status.OK}
+    passed_over = Counter(
+        each.status for each in searched if each.status in FAILURES and each.case.contest in won
+    )
+    found = [_best_in_words(plan, each) for each in winners if plan.variants[each["variant"]].tune]
+    notes += found[:MAX_NOTES] + [f"and {len(found) - MAX_NOTES} more in best.json"] * (
+        len(found) > MAX_NOTES
+    )
+    return Summary(
+        state.run.results, dict(Counter(outcome.status for outcome in outcomes)), notes, passed_over
+    )
+
+
+def _best_in_words(plan: Plan, best: Best) -> str:
+    where = label(plan.workload.essential(best["point"] | best["override"]))
+    tied = f", tied with {count(len(best['tied']), 'other')}" if best["tied"] else ""
+    return f"Best {best['variant']} at {where}: {label(best['params'])}, {best['time_ms']:.4g} ms{tied}"

@@ -83,7 +83,7 @@ def expand(
     variants: dict[str, Variant],
     revisions: dict[str, list[Revision]],
 ) -> list[Case]:
-    """Every case, point by point. A variant with `tune` has one at each problem, which stands for its search."""
+    """Every case, point by point. A variant with `tune` has one at each problem, for its search."""
     grids = _grids(document, config, workload)
     swept = {name: {} if variant.tune else variant.params for name, variant in variants.items()}
     versions = {name: [each.name for each in revisions.get(name, ())] or [None] for name in variants}

@@ -69,7 +69,7 @@ class Space:
         return next(filter(wanted, self.walk(generator)), None)
 
     def walk(self, generator: random.Random) -> Iterator[Values]:
-        """The allowed settings in a random order. A choice that breaks a condition is not followed further."""
+        """The allowed settings in a random order. A choice that breaks a condition is not followed."""
         order: dict[str, None] = {}  # the params of the conditions that name the fewest come first
         for condition in sorted(self.conditions, key=lambda each: len(each.names & self.params.keys())):
             order |= dict.fromkeys(sorted(condition.names & self.params.keys()))

@@ -66,7 +66,7 @@ class Repository:
         return [*map(self.commit, start), *commits]
 
     def export(self, commit: Commit, folder: Path) -> None:
-        """Makes `folder` hold the commit's files. Given the same folder again, it writes only what differs."""
+        """Makes `folder` hold the commit's files. Given the folder again, it writes only what differs."""
         folder.mkdir(exist_ok=True)
         apart = {"GIT_INDEX_FILE": f"{folder}.index", "GIT_WORK_TREE": str(folder)}
         options = (

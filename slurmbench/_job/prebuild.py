@@ -39,7 +39,9 @@ def build_all(plan: Plan, cases: list[Case], arch: int | None) -> Iterator[Build
         # The smallest first, as the tensors' types are learnt by solving one problem on this machine's CPU.
         for case in sorted(cases, key=lambda case: size_of(case.problem)):
             try:
-                if case.setting not in refused:
+                if case.part is not None:
+                    refused[case.setting] = BuildOutcome(_name(case), "skipped: a search builds as it goes")
+                elif case.setting not in refused:
                     builds.setdefault(supply.start(case, guess=True), case)
             except Unsupported as reason:
                 refused[case.setting] = BuildOutcome(_name(case), f"skipped: {reason}")

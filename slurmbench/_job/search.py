@@ -46,7 +46,7 @@ def screen(supervisor: Supervisor, tried: list[Tried], best_ms: float | None) ->
 
 
 class Search:
-    """`read` gives every shard's history as it is now. The caller writes each record before taking the next."""
+    """`read` gives every shard's history as it is now. Each record must be written before the next."""
 
     def __init__(
         self, search: Case, supervisor: Supervisor, own: History, read: Callable[[], list[History]]

@@ -119,10 +119,9 @@ class Supervisor:
 
     def _before_request(self, built: BuiltCase, tally: Tally | None) -> None:
         """No compiler runs while a time is taken that depends on the host's cores."""
-        by_host = (
-            typed(built.variant).OWN_PROCESS or self.plan.measure.phases or (tally and tally.synchronises)
-        )
-        if by_host or not self.on_gpu(built.case):
+        measure = self.plan.measure
+        by_host = measure.phases or measure.sustained or (tally and tally.synchronises)
+        if by_host or typed(built.variant).OWN_PROCESS or not self.on_gpu(built.case):
             self.builder.hold()
 
     def _placed(self, case: Case, result: Result) -> Result:

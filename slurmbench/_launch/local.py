@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
@@ -65,11 +66,17 @@ def stop(run: Run, job: Job) -> None:
                 time.sleep(0.05)
 
 
-def _main(folder: str, job_id: str, launch: str, *shards: str) -> None:
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    # Two runs would time each other. The kernel frees the lock however its holder ends.
+@contextlib.contextmanager
+def this_machine_alone() -> Iterator[None]:
+    """Two runs would time each other. The kernel frees the lock however its holder ends."""
     with (Path(tempfile.gettempdir()) / f"slurmbench-{os.getuid()}.lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def _main(folder: str, job_id: str, launch: str, *shards: str) -> None:
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    with this_machine_alone():
         run_job(Run(Path(folder)), int(launch), [int(shard) for shard in shards], job_id)
 
 

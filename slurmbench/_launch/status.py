@@ -7,8 +7,10 @@ from collections.abc import Mapping
 from typing import TypedDict
 
 from slurmbench._launch.state import RunState
+from slurmbench._model.section import Values
 from slurmbench._model.status import FAILURES, STATUSES, UNFINISHED, Status
-from slurmbench._model.words import count, duration
+from slurmbench._model.words import count, duration, label
+from slurmbench._schedule.leaders import by_time
 
 
 class JobSummary(TypedDict):
@@ -25,6 +27,14 @@ class JobSummary(TypedDict):
     warnings: list[str]
 
 
+class SearchSummary(TypedDict):
+    variant: str
+    point: Values
+    tried: int
+    best_ms: float | None
+    best_params: Values | None
+
+
 class RunSummary(TypedDict):
     """What `status --json` prints."""
 
@@ -35,6 +45,7 @@ class RunSummary(TypedDict):
     failed: int
     counts: dict[Status, int]
     seconds_left: float | None
+    searches: list[SearchSummary]  # those under way
     jobs: list[JobSummary]
 
 
@@ -50,13 +61,49 @@ def _failed(counts: Counter[Status]) -> int:
     return sum(counts[status] for status in FAILURES)
 
 
+def _searches(state: RunState) -> list[SearchSummary]:
+    """Those that have begun and not ended."""
+    found: list[SearchSummary] = []
+    begun = {
+        contest: tried for past in state.histories for contest, tried in past.searches.tried.items() if tried
+    }
+    for contest, some in begun.items():
+        if not any(contest in past.searches.rankings for past in state.histories):
+            case, best = next(iter(some.values())).case, by_time(contest, state.histories)[:1]
+            found.append(
+                {
+                    "variant": case.variant,
+                    "point": state.run.plan.workload.essential(case.problem),
+                    "tried": sum(len(past.searches.tried.get(contest, ())) for past in state.histories),
+                    "best_ms": best[0][0] if best else None,
+                    "best_params": best[0][1].case.params if best else None,
+                }
+            )
+    return found
+
+
+def _in_words(search: SearchSummary) -> str:
+    best = (
+        f"best so far {search['best_ms']:.4g} ms with {label(search['best_params'] or {})}"
+        if search["best_ms"]
+        else "none is ok yet"
+    )
+    return f"{search['variant']} has tried {count(search['tried'], 'setting')}, {best}"
+
+
+def _seconds_left(state: RunState) -> float | None:
+    """The cases that are still to come say nothing of how long a search will go on."""
+    return None if any(variant.tune for variant in state.run.plan.variants.values()) else state.seconds_left()
+
+
 def progress(state: RunState) -> str:
     counts = state.counts()
     parts = [f"{_done(counts):,} of {count(counts.total(), 'case')} done"]
     parts += [f"{_failed(counts):,} failed"] if _failed(counts) else []
     jobs = Counter(job.state for job in state.active)
     parts += [f"{count(number, 'job')} {word}" for word, number in jobs.items()]
-    if left := state.seconds_left():
+    parts += map(_in_words, _searches(state)[-1:])
+    if left := _seconds_left(state):
         parts.append(f"about {duration(left)} left")
     reason = next((job.detail for job in state.active if job.state in ("pending", "unknown")), "")
     return ", ".join(parts) + (f": {reason}" if reason else "")
@@ -94,7 +141,8 @@ def describe(state: RunState) -> RunSummary:
         "done": _done(counts),
         "failed": _failed(counts),
         "counts": {status: counts[status] for status in sorted(counts, key=STATUSES.index)},
-        "seconds_left": state.seconds_left(),
+        "seconds_left": _seconds_left(state),
+        "searches": _searches(state),
         "jobs": jobs,
     }
 
@@ -112,7 +160,8 @@ def lines(facts: RunSummary) -> list[str]:
     table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows] if facts["jobs"] else []
     warnings = dict.fromkeys(f"warning: {text}" for job in facts["jobs"] for text in job["warnings"])
     heading = f"{facts['run']}: {done} ({tally(facts['counts'])}){left}"
-    return [heading, *table, *warnings, *advice(facts["run"], facts["counts"])]
+    searches = [f"At {label(each['point'])}: {_in_words(each)}" for each in facts["searches"]]
+    return [heading, *table, *searches, *warnings, *advice(facts["run"], facts["counts"])]
 
 
 def advice(run: str, counts: Mapping[Status, int]) -> list[str]:

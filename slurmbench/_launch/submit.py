@@ -7,14 +7,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from slurmbench._config.revisions import exported
 from slurmbench._config.sweep import load_sweep
+from slurmbench._host.cpu import granted_cores
 from slurmbench._host.paths import KERNELS
-from slurmbench._kinds import KINDS, typed
+from slurmbench._kinds import KINDS
 from slurmbench._kinds.sources import workload_files
 from slurmbench._launch import start as launch
 from slurmbench._model.plan import Case, Plan
-from slurmbench._model.variant import Holds
-from slurmbench._schedule.shards import make_shards
+from slurmbench._model.slurm import minutes
+from slurmbench._model.variant import Holds, Variant
+from slurmbench._model.words import count, duration
+from slurmbench._schedule.estimate import estimate
+from slurmbench._schedule.shards import make_shards, spread
 from slurmbench._store.freeze import Contents, freeze
 from slurmbench._store.launches import read_launches
 from slurmbench._store.run import Run
@@ -28,10 +33,29 @@ class Submission:
 
     @property
     def summary(self) -> str:
-        sizes = self.plan.shard_sizes
+        cases = [case for shard in self.shards for case in shard]
+        plain, searches = sum(case.part is None for case in cases), sum(case.part == 0 for case in cases)
+        work = [count(plain, "case")] * bool(plain) + [f"{searches:,} search{'es' * (searches > 1)}"] * bool(
+            searches
+        )
         site = f" for {self.plan.site}" if self.plan.site else ""
-        cases = f"{sum(sizes):,} case{'s' * (sum(sizes) != 1)}"
-        return f"{cases} in {len(sizes)} shard{'s' * (len(sizes) != 1)}{site}"
+        return f"{' and '.join(work)} in {count(len(self.shards), 'shard')}{site}"
+
+    def cost(self) -> list[str]:
+        cores = granted_cores() if self.local else self.plan.slurm.cpus
+        jobs = [estimate(self.plan, shard, cores) for shard in self.shards]
+        builds = estimate(self.plan, [case for shard in self.shards for case in shard], cores).builds
+        longest = max(jobs, key=lambda job: job.seconds)
+        lines = [
+            f"Up to {count(builds, 'build')}. With an empty cache and quick kernels, the longest job takes "
+            f"roughly {duration(longest.seconds)} on {count(cores, 'core')}."
+        ]
+        if not self.local and 0 < 60 * minutes(self.plan.slurm.time) < longest.seconds:
+            tune = f", or give {longest.largest} `tune: {{budget: 100}}` to search its settings" * bool(
+                longest.largest
+            )
+            lines.append(f"That is over its time limit of {self.plan.slurm.time}. Raise slurm.time{tune}.")
+        return lines
 
 
 def jobs_folder() -> Path:
@@ -45,14 +69,18 @@ def make_requests(
     sites: Sequence[Path] = (),
     only: Sequence[str] = (),
     case_ids: Sequence[str] = (),
+    alone: bool = False,
     local: bool,
 ) -> list[Submission]:
     requests = []
     each_site: Sequence[Path | None] = sites or [None]
     for site in each_site:
-        sweep = load_sweep(config, KINDS, settings=settings, site=site, only=only, case_ids=case_ids)
+        sweep = load_sweep(
+            config, KINDS, settings=settings, site=site, only=only, case_ids=case_ids, alone=alone
+        )
         # One machine runs one case at a time, so further shards would only repeat the start-up.
-        shards = make_shards(sweep.cases, 1 if local else sweep.plan.slurm.max_jobs)
+        jobs = 1 if local else sweep.plan.slurm.max_jobs
+        shards = spread(make_shards(sweep.cases, jobs), sweep.plan, jobs)
         arguments = sweep.plan.arguments + ["--local"] * local
         plan = sweep.plan.model_copy(update={"shard_sizes": list(map(len, shards)), "arguments": arguments})
         requests.append(Submission(plan, shards, local))
@@ -76,9 +104,16 @@ def queue(requests: Sequence[Submission]) -> Iterator[tuple[Run, list[str]]]:
 
 
 def contents_of(plan: Plan) -> Contents:
-    variants = list(map(typed, plan.variants.values()))
-    files = {*workload_files(plan.workload), *map(Path, plan.workload.saved_inputs.values())}
-    files.update(file for variant in variants for file in variant.frozen_files())
-    return Contents(
-        files, {folder for variant in variants for folder in variant.paths(Holds.FOLDER)}, KERNELS
+    revisions = [each.variant for own in plan.revisions.values() for each in own]
+    contents = variant_contents([*plan.variants.values(), *revisions])
+    contents.files.update(workload_files(plan.workload), map(Path, plan.workload.saved_inputs.values()))
+    contents.areas.update(
+        {"revisions": exported()} if any(each.revisions for each in plan.variants.values()) else {}
     )
+    return contents
+
+
+def variant_contents(variants: Sequence[Variant]) -> Contents:
+    files = {file for variant in variants for file in variant.frozen_files()}
+    folders = {folder for variant in variants for folder in variant.paths(Holds.FOLDER)}
+    return Contents(files, folders, {"kernels": KERNELS})

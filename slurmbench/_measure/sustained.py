@@ -49,7 +49,7 @@ def with_sustained(result: Result, trial: Trial, seconds: float) -> Result:
 
 
 def _back_to_back(trial: Trial, seconds: float) -> float:
-    """The mean time of a call. Nothing runs between the calls: inputs are not restored, nor caches flushed."""
+    """The mean time of a call. Between the calls, inputs are not restored and no cache is flushed."""
     rig, timer = trial.rig, trial.watch.timer
     chunk, calls = range(max(1, int(CHUNK_SECONDS / trial.watch.wall))), 0
     timer.wait()

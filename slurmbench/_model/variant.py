@@ -76,7 +76,7 @@ class Variant(Section):
     tune: Tune | None = None
     """Search the params for the best setting, in place of trying every one."""
     revisions: Strings = []
-    """Git commits to measure it at: a range such as v1.0..HEAD, or a list. `worktree` is the files as they are."""
+    """Commits to measure it at: a git range such as v1.0..HEAD, or a list, which may hold `worktree`."""
     files: Strings = []
     """Further files or folders to freeze with the run."""
     device: Annotated[Literal["cpu", "cuda"] | None, AnyCase] = None

@@ -33,6 +33,11 @@ def _stated(record: Record) -> dict[str, object]:
     return {key: value for key, value in record.model_dump().items() if value is not None}
 
 
+def parsed(line: str | bytes) -> Record:
+    """Raises ValidationError."""
+    return _RECORDS.validate_json(line)
+
+
 class Reader:
     """Follows a journal that may still be growing."""
 
@@ -48,7 +53,7 @@ class Reader:
                     return  # torn, or still being written
                 self._offset += len(line)
                 try:
-                    record = _RECORDS.validate_json(line)
+                    record = parsed(line)
                 except ValidationError:
                     continue  # a crash can leave a hole in a file; that case counts as not run
                 yield record
