@@ -55,7 +55,9 @@ def new_environment(folder):
     """It borrows our dependencies, to save downloading them. The checkout stays out of its sight."""
     venv.create(folder, symlinks=True)
     (packages,) = folder.glob("lib/python*/site-packages")
-    (packages / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
+    (packages / "borrowed.pth").write_text(
+        "\n".join([*site.getsitepackages(), str(Path(ninja.__file__).parents[1])])
+    )
     (folder / "bin/ninja").symlink_to(Path(ninja.BIN_DIR, "ninja"))
     return packages
 
