@@ -51,6 +51,11 @@ def validate(point: Point) -> None:
         raise ValueError("q_len cannot be over seq_len")
 
 
+def cautions(points: list[Point]) -> Iterator[str]:
+    if any(point["window"] for point in points) and all(point["mask"] != "local" for point in points):
+        yield "window does nothing without `mask: local`"
+
+
 def inputs(point: Point, device: device) -> tuple[Tensor, ...]:
     import torch
 

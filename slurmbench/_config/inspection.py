@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from slurmbench._config import saved
+from slurmbench._config import cautions, saved
 from slurmbench._config.interface import Interface, load_workload
 from slurmbench._host.usercode import describe_exception
 from slurmbench._model.plan import INPUTS, Workload
@@ -46,7 +46,7 @@ def _describe(code: Interface, folder: Path) -> dict[str, Any]:
             code.index(name, key)
     return {
         "axes": {name: _axis(name, declared) for name, declared in code.axes.items()},
-        "validates": code.has("validate"),
+        "validates": code.has("validate") or code.has("cautions"),
         "id_axes": code.declared("ID_AXES"),
         "input_names": code.names,
         "updates": code.declared("UPDATES"),
@@ -64,6 +64,7 @@ def _first_invalid(code: Interface, workload: Workload, problems: list[Values]) 
                 saved.matched(Path(workload.saved_inputs[str(problem[INPUTS])]), code, _outline(code, point))
         except ValueError as error:
             return index, str(error)
+    cautions.send(code, map(workload.for_user, problems))
     return None
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from slurmbench._config import saved
 from slurmbench._config.cases import case_id, expand
 from slurmbench._config.document import Document, parse, read_text
-from slurmbench._config.layers import apply_setting, apply_site
+from slurmbench._config.layers import anchor_image, apply_setting, apply_site
 from slurmbench._config.schema import Config, Kinds, config_model
 from slurmbench._config.validation import validate
 from slurmbench._config.variants import Resolver, locate, named_axes
@@ -46,6 +46,7 @@ def load_sweep(
         apply_site(document, site)
     for setting in settings:
         apply_setting(document, setting)
+    anchor_image(document, path.absolute().parent)
     config = validate(config_model(kinds), document)
     for index, metric in enumerate(config.profile.metrics):
         try:

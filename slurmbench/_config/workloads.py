@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from slurmbench._config import cautions
 from slurmbench._config.document import Document
 from slurmbench._config.layers import read_document
 from slurmbench._config.schema import Kinds, variant_model
@@ -58,4 +59,5 @@ def _ask(path: Path, question: object) -> Any:
     )
     if done.returncode:
         raise InputError(f"{path}: {done.stderr.strip()[-2000:] or f'ended with status {done.returncode}'}")
+    cautions.show(done.stderr)
     return json.loads(done.stdout.splitlines()[-1])

@@ -12,6 +12,7 @@ from slurmbench._host.paths import KERNELS
 from slurmbench._kinds import KINDS, typed
 from slurmbench._kinds.sources import workload_files
 from slurmbench._launch import start as launch
+from slurmbench._launch.refusal import Unconfirmed
 from slurmbench._model.plan import Case, Plan
 from slurmbench._model.variant import Holds
 from slurmbench._schedule.shards import make_shards
@@ -68,6 +69,8 @@ def queue(requests: Sequence[Submission]) -> Iterator[tuple[Run, list[str]]]:
         run = freeze(request.plan, request.shards, contents_of(request.plan), jobs_folder())
         try:
             started = launch.launch(run, local=request.local)
+        except Unconfirmed:
+            raise  # the run stays, as it may have jobs
         except Exception:
             if not any(each.jobs for each in read_launches(run).values()):
                 shutil.rmtree(run.folder, ignore_errors=True)  # or it would pass for the last run

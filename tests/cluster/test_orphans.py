@@ -51,13 +51,11 @@ def test_a_job_that_nobody_recorded_runs_and_is_found(user, cluster):
 
 
 def test_a_job_is_found_once_slurm_answers_again(user, cluster):
-    user.config(options=HOLD).submit()
-    user("cancel")
     wrap(user, "sbatch", 'real "$@" >/dev/null')
     squeue = wrap(
         user, "squeue", '[[ $* != *--user=* ]] || { echo "Unable to contact" >&2; exit 1; }; real "$@"'
     )
-    assert "did not say whether it took" in user("resume", status=1)
+    assert "did not say whether it took" in user.config(options=HOLD).submit(status=1)
     assert user.job()["state"] == "unknown"
     assert "may still be running" in user("resume", status=1)
     assert "may have jobs" in user("cancel", status=1)

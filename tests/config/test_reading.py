@@ -180,6 +180,16 @@ def test_a_sites_image_is_relative_to_the_site_file(tmp_path, typed, meant):
     assert load(tmp_path, CLEAN, site=site).plan.slurm.container == meant.format(tmp_path)
 
 
+def test_a_configs_image_is_relative_to_the_config(tmp_path):
+    assert load(tmp_path, CLEAN + "slurm: {container: a.sif}").plan.slurm.container == f"{tmp_path}/a.sif"
+
+
+@pytest.mark.parametrize(("masks", "warns"), [("causal", True), ("[causal, local]", False)])
+def test_a_window_with_no_local_mask_gets_a_warning(tmp_path, capsys, masks, warns):
+    load(tmp_path, CLEAN, "grid.window=8", f"grid.mask={masks}")
+    assert capsys.readouterr().err == "warning: window does nothing without `mask: local`\n" * warns
+
+
 def test_files_that_are_no_config(tmp_path):
     assert "it is empty" in refusal(tmp_path, "# nothing\n")
     assert "Save the file as UTF-8" in refusal(tmp_path, CLEAN.encode("utf-16"))
