@@ -13,7 +13,7 @@ variants:
       bk: [4, 8, 16, 32]
       tm: [4, 8, 16]
       tn: [4, 8, 16]
-      lanes_n: [4, 8, 16]
+      lanes_n: [2, 4, 8, 16, 32]
       stages: [1, 2]
     where:
       - tm * tn <= 128 and 32 <= bm * bn / (tm * tn) <= 512            # registers and threads

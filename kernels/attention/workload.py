@@ -51,6 +51,11 @@ def validate(point: Point) -> None:
         raise ValueError("q_len cannot be over seq_len")
 
 
+def cautions(points: list[Point]) -> Iterator[str]:
+    if any(point["window"] for point in points) and all(point["mask"] != "local" for point in points):
+        yield "window does nothing without `mask: local`"
+
+
 def inputs(point: Point, device: device) -> tuple[Tensor, ...]:
     import torch
 
@@ -125,7 +130,7 @@ def reference(point: Point, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         if point["mask"] != "none":
             offset = keys - queries[:, None]
             scores = scores.masked_fill((offset < -behind) | (offset > ahead), -torch.inf)
-        return (scores.softmax(-1).flatten(1, 2) @ v).view(q.shape)
+        return torch.bmm(scores.softmax(-1).flatten(1, 2), v).view(q.shape)
 
     rows = max(1, min(shape[2], CHUNK_SCORES // (q.shape[1] * n)))
     heads = max(1, CHUNK_SCORES // (q.shape[1] * rows * n))

@@ -27,7 +27,7 @@ class Best(TypedDict):
 
 
 def winners(results: Path, axes: Sequence[str]) -> list[Best]:
-    """Only an `ok` case can win, and one that a search timed briefly only until its leaders are timed again."""
+    """Only an `ok` case can win; one that a search timed briefly, only until the search has ended."""
     stored = pq.read_schema(results).names
     revised = ["revision"] if "revision" in stored and "revision" not in axes else []
     columns = ["variant", "override", *revised, *axes, "params", "time_ms", "flags"]
@@ -72,9 +72,8 @@ def as_header(best: list[Best]) -> str:
         lines += ["", f"/* X({', '.join([*first['point'], *first['params']])}) */", f"#define {name}(X) \\"]
         for each in own.values():
             problem = map(_literal, (each["point"] | each["override"]).values())
-            lines.append(
-                f"    X({', '.join([*problem, *(_literal(v, word=True) for v in each['params'].values())])}) \\"
-            )
+            params = (_literal(value, word=True) for value in each["params"].values())
+            lines.append(f"    X({', '.join([*problem, *params])}) \\")
         lines.append("")
         if len({repr(each["params"]) for each in own.values()}) == 1:
             lines += [

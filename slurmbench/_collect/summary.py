@@ -83,7 +83,7 @@ def summarise(
     plan = state.run.plan
     searched = [outcome for outcome in outcomes if plan.variants[outcome.case.variant].tune]
     won = {outcome.case.contest for outcome in searched if outcome.status is Status.OK}
-    passed_over = Counter(
+    passed_over = Counter[Status](
         each.status for each in searched if each.status in FAILURES and each.case.contest in won
     )
     found = [_best_in_words(plan, each) for each in winners if plan.variants[each["variant"]].tune]

@@ -7,7 +7,7 @@ import itertools
 import json
 import math
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -86,7 +86,9 @@ def expand(
     """Every case, point by point. A variant with `tune` has one at each problem, for its search."""
     grids = _grids(document, config, workload)
     swept = {name: {} if variant.tune else variant.params for name, variant in variants.items()}
-    versions = {name: [each.name for each in revisions.get(name, ())] or [None] for name in variants}
+    versions: dict[str, Sequence[str | None]] = {
+        name: [each.name for each in revisions.get(name, ())] or [None] for name in variants
+    }
     at_a_point = sum(
         _size(swept[name], each.override) * len(versions[name]) for name, each in variants.items()
     )

@@ -92,7 +92,7 @@ def _taken(
                 subject=commit.subject,
                 date=commit.date,
                 variant=variant if lacking else under(kept),
-                missing=lacking and str(lacking.relative_to(tree)),
+                missing=str(lacking.relative_to(tree)) if lacking else None,
             )
 
 

@@ -78,7 +78,7 @@ class LaunchVariant(NativeVariant):
                     "params", f"neither the sources nor `launch` use {name}, so it would change nothing"
                 )
         changes = self._checked_keys("sources", SUFFIXES, cuda=self.is_cuda())
-        changes["typed_at"] = {key: origin.line_of(key) for key in self._steps()}
+        changes["typed_at"] = {key: Path(origin.line_of(key)).name for key in self._steps()}
         return self._checked(origin, changes)
 
     def build_values(self, target: Target) -> object:
@@ -187,6 +187,7 @@ class LaunchVariant(NativeVariant):
         lines += [f"#undef {name}" for name in scope]
         if not cpp_names.calls(code, "cdiv"):
             lines.append("#define cdiv(a, b) (((a) + (b) - 1) / (b))")
+        lines.append("#define sb_skip(...) return sb_unsupported(sb_this, __VA_ARGS__)")
         for key, text in steps.items():
             body = f"sb_this->workspace_bytes = ({text}\n)" if key == "scratch" else text
             lines.append(f"int {STEPS[key]}({'' if key == 'scratch' else 'const '}sb_call* sb_this) {{")

@@ -40,12 +40,13 @@ class Saves:
 
     def add(self, sweep: Sweep, names: list[str]) -> WatchRequest:
         """Freezes these variants. Each of their cases goes with its previous version and the baseline."""
-        save, plan = f"save-{self.count}", self.plan
+        save, plan = f"save {self.count}", self.plan
+        folder = f"saves/{self.count}"
         self.count += 1
         for name in names:
             variant = sweep.plan.variants[name]
-            place, _ = copy_sources(variant_contents([variant]), self.run.sources / save)
-            frozen = variant.with_paths(lambda _, path, place=place: f"{save}/{place(path)}")  # type: ignore[misc]
+            place, _ = copy_sources(variant_contents([variant]), self.run.sources / folder)
+            frozen = variant.with_paths(lambda _, path, place=place: f"{folder}/{place(path)}")  # type: ignore[misc]
             now = datetime.now().astimezone()
             revision = Revision(
                 name=save, subject=f"saved at {now:%H:%M:%S}", date=now.isoformat(), variant=frozen
@@ -90,7 +91,7 @@ class Saves:
                 | case.override
                 | (self.plan.workload.essential(case.point) if several_points else {})
             )
-            name = f"{case.revision} {case.variant}" + (f" ({label(values)})" if label(values) else "")
+            name = f"{case.revision}, {case.variant}" + (f" ({label(values)})" if label(values) else "")
             if result.status in TIMED:
                 timed[_place(case)].append(case)
                 yield f"{name}: {self._compared(case, results)}"

@@ -47,7 +47,7 @@ def watch(config: Path, load: Callable[[], Sweep], *, local: bool) -> Iterator[s
                     first, measured = not measured, measured | files.variants
                     yield from _measure(job, saves, files.sweep, changed)
                     if first:
-                        yield f"Watching for saves. Ctrl-C ends it, and `slurmbench report {saves.run.name}` shows them."
+                        yield f"Watching for saves until Ctrl-C. Then: slurmbench report {saves.run.name}"
                 yield from files.until_saved(job.pause)
         except Idle:
             yield f"Nothing was saved for {IDLE_SECONDS // 60} minutes, so the job has ended."

@@ -129,3 +129,31 @@ def test_cold_cache_and_phases(tmp_path):
     # Unified memory's pages move while the kernel runs.
     assert "to_device_ms" not in cold["unified"]
     assert cold["unified"]["kernel_ms"] > 5 * cold["explicit"]["kernel_ms"]
+
+
+def test_sustained_load_agrees_with_a_plain_loop(tmp_path):
+    grid = dict.fromkeys("mnk", 8192) | {"dtype": "float16"}
+    config = {"workload": "matmul", "grid": grid, "variants": {"cublas": {"kernel": "torch/matmul"}}}
+    (row,) = measure(tmp_path, config, "measure.sustained=2")
+    loop = """
+        import sys, time, pynvml, torch
+        pynvml.nvmlInit()
+        card = pynvml.nvmlDeviceGetHandleByUUID(sys.argv[1])
+        a, b = torch.randn(2, 8192, 8192, device="cuda").half()
+        def run(calls):
+            joules, started = pynvml.nvmlDeviceGetTotalEnergyConsumption(card) / 1e3, time.perf_counter()
+            for _ in range(calls):
+                a @ b
+            torch.cuda.synchronize()
+            seconds = time.perf_counter() - started
+            joules = pynvml.nvmlDeviceGetTotalEnergyConsumption(card) / 1e3 - joules
+            return seconds / calls * 1e3, joules / calls
+        run(int(500 / float(sys.argv[2])))
+        print(*run(int(6000 / float(sys.argv[2]))))
+    """
+    program = write(tmp_path, "loop.py", loop)
+    said = subprocess.check_output(
+        [sys.executable, program, row["device_id"], str(row["sustained_ms"])], text=True
+    )
+    print("ours", row["time_ms"], row["sustained_ms"], row["energy_j"], row["power_w"], "the loop's", said)
+    assert [row["sustained_ms"], row["energy_j"]] == pytest.approx(list(map(float, said.split())), rel=0.03)

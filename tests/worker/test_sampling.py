@@ -68,3 +68,20 @@ def test_variants_take_turns_with_their_own_threads(tmp_path):
     assert turns[:4] == ["a 1", f"b {granted_cores()}"] * 2 and len(turns) >= 6
     assert [row.get("cpu_threads") for row in rows] == [1, granted_cores(), None]
     assert rows[2]["status"] == "skipped" and "9999 threads" in rows[2]["detail"]
+
+
+def test_sustained_load_on_the_cpu_has_a_time_and_says_why_it_has_no_energy(tmp_path):
+    write(tmp_path, "k.py", "import time\ndef forward(a, b):\n    time.sleep(0.003)\n    return a @ b")
+    variants = {"sleeps": {"python": "k.py:forward", "device": "cpu"}}
+    grid = dict.fromkeys("mnk", 4) | {"direction": ["both", "backward"]}
+    both, backward = measure(
+        tmp_path,
+        {"workload": "matmul", "grid": grid, "variants": variants},
+        "measure={sustained: 0.1, max_time: 0.02}",
+    )
+    assert (
+        both["sustained_ms"] >= 3
+        and both["energy_j"] is None
+        and "no energy counter" in both["sustained_detail"]
+    )
+    assert backward["sustained_ms"] is None and "direction: both" in backward["sustained_detail"]

@@ -1,0 +1,116 @@
+"""`watch`, as a user at a terminal meets it."""
+
+import contextlib
+import signal
+import subprocess
+import sys
+import time
+
+import pandas
+import psutil
+import pytest
+from harness import FIXTURES, cli, write
+
+KERNEL = """
+    #include <stdlib.h>
+    #include <unistd.h>
+    void twice(const float* x, float* out, int n) {{
+        {body};
+        for (int i = 0; i < n; ++i) out[i] = {factor} * x[i];
+    }}
+"""
+
+
+def save(folder, body, factor=2):
+    write(folder, "k.cpp", KERNEL.format(body=body, factor=factor))
+
+
+def configure(folder):
+    save(folder, "usleep(20000)")
+    variants = {
+        "torch": {"kernel": "reference"},
+        "mine": {"sources": "k.cpp", "launch": "twice(x, output0, size);"},
+    }
+    config = {
+        "workload": str(FIXTURES / "scale.py"),
+        "grid": {"size": 10},
+        "variants": variants,
+        "baseline": "torch",
+    }
+    return write(folder, "c.yaml", config | {"measure": {"max_time": 0.3}, "slurm": {"cpus": 1}})
+
+
+@contextlib.contextmanager
+def watching(folder, *options, env=None, before=""):
+    program = f"import slurmbench._model.watching as w; {before}\nfrom slurmbench._cli import main; main()"
+    command = [sys.executable, "-c", program, "watch", "c.yaml", *options]
+    with subprocess.Popen(
+        command, cwd=folder, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    ) as process:
+
+        def until(start):
+            said = []
+            for line in process.stdout:
+                if line.startswith(start):
+                    return line
+                said.append(line)
+            raise AssertionError("".join(said))
+
+        try:
+            until("Watching for saves")
+            yield process, until
+        finally:
+            process.kill()
+
+
+@pytest.mark.slow
+def test_each_save_gets_a_verdict_and_the_whole_is_a_run(tmp_path):
+    config = configure(tmp_path)
+    with watching(tmp_path, "--local") as (process, until):
+        saves = [
+            (("usleep(2000)",), "faster: "),
+            (("usleep(30000)",), "slower: "),
+            (("usleep(", 2), "does not build: k.cpp:5"),
+            (("abort()",), "crashed: Aborted"),
+            (("usleep(30000)", 3), "wrong: "),
+            (("usleep(30000)",), "same: "),
+        ]
+        for number, (edit, verdict) in enumerate(saves, 1):
+            save(tmp_path, *edit)
+            assert (line := until("save")).startswith(f"save {number}, mine: {verdict}")
+        assert "from save 2; speedup " in line
+        good = config.read_text()
+        config.write_text(good.replace("launch:", "lunch:"))
+        assert "lunch" in until("error: ")
+        config.write_text(good.replace("twice(", "usleep(30000); twice("))
+        assert until("save").startswith("save 7, mine: slower")
+        started = psutil.Process(process.pid).children(recursive=True)
+        process.send_signal(signal.SIGINT)
+        assert process.wait() == 130
+    while any(each.is_running() and each.status() != psutil.STATUS_ZOMBIE for each in started):
+        time.sleep(0.1)
+    assert cli(tmp_path, "report").returncode == 0
+    rows = pandas.read_parquet(next(tmp_path.glob("results/*/results.parquet")))
+    assert list(rows.variant) == ["torch"] + ["mine"] * 8
+    assert list(rows.status[3:]) == ["ok", "build_failed", "crashed", "incorrect", "ok", "ok"]
+
+
+@pytest.mark.slurm
+@pytest.mark.slow
+@pytest.mark.parametrize("ending", ["killed", "idle"])
+def test_the_allocation_is_given_back(new_user, cluster, ending):
+    user = new_user(cluster)
+    configure(user.folder)
+
+    def queued():
+        return subprocess.run(["squeue", "-h"], env=user.env, capture_output=True, text=True).stdout
+
+    before = "w.IDLE_SECONDS = 2" if ending == "idle" else ""
+    with watching(user.folder, env=user.env, before=before) as (process, until):
+        if ending == "idle":
+            assert until("Nothing was saved") and process.wait() == 0
+        else:
+            save(user.folder, "usleep(2000)")
+            assert "faster" in until("save 1") and len(queued().splitlines()) == 1
+    while queued():
+        time.sleep(0.2)
