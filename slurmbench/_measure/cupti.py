@@ -27,7 +27,8 @@ class Refused(Exception):
 
 class _Activity(ctypes.Structure):
     _fields_ = (
-        *(("start", c_uint64), ("end", c_uint64), ("allocated", c_int64), ("name", c_char_p)),
+        *(("start", c_uint64), ("end", c_uint64), ("allocated", c_int64), ("blocks", c_int64)),
+        ("name", c_char_p),
         *((name, c_int32) for name in ("kind", "registers", "threads", "shared_bytes", "local_bytes")),
     )
 
@@ -88,4 +89,4 @@ class Tracer:
 def _copied(raw: _Activity) -> Activity:
     name = raw.name.decode() if raw.name else _COPIES.get(raw.kind, "")
     figures = raw.start, raw.end, raw.allocated, raw.registers, raw.threads, raw.shared_bytes, raw.local_bytes
-    return Activity(raw.kind, name, *figures)
+    return Activity(raw.kind, name, *figures, raw.blocks)

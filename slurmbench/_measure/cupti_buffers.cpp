@@ -19,6 +19,7 @@ constexpr size_t BUFFER_BYTES = 1 << 20;
 struct Activity {  // Activity in cupti.py
     uint64_t start, end;
     int64_t allocated;  // bytes; negative for a release
+    int64_t blocks;     // in the grid
     const char* name;   // owned by CUPTI
     int32_t kind, registers, threads, shared_bytes, local_bytes;
 };
@@ -51,6 +52,7 @@ void receive(const uint8_t* record) {
     }
     if (found.kind == KERNEL) {
         found.registers = field<uint16_t>(record, 6);
+        found.blocks = int64_t{field<int32_t>(record, 52)} * field<int32_t>(record, 56) * field<int32_t>(record, 60);
         found.threads = field<int32_t>(record, 64) * field<int32_t>(record, 68) * field<int32_t>(record, 72);
         found.shared_bytes = field<int32_t>(record, 76) + field<int32_t>(record, 80);
         found.local_bytes = field<int32_t>(record, 84);

@@ -11,12 +11,12 @@ from typing import NamedTuple
 from slurmbench._measure import driver
 from slurmbench._measure.cupti import KERNEL
 from slurmbench._measure.driver import Attribute
-from slurmbench._model.columns import RESOURCES
+from slurmbench._model.columns import GEOMETRY, RESOURCES
 from slurmbench._model.records import MetricRow
 from slurmbench._model.samples import Activity
 
 WARP, REGISTER_UNIT, SCHEDULERS = 32, 256, 4
-_UNITS = RESOURCES | {"duration": "s", "time_share": "share"}
+_UNITS = RESOURCES | GEOMETRY | {"duration": "s", "time_share": "share"}
 
 CompilerReport = dict[str, dict[str, int]]
 
@@ -38,12 +38,26 @@ class Multiprocessor:
 
     def occupancy(self, threads: int, registers: int, shared_bytes: int) -> float:
         """The share of the warp slots that blocks of this size can fill."""
+        blocks = min(self.room(threads, registers, shared_bytes).values())
+        return blocks * _units(threads, WARP) / (self.threads // WARP)
+
+    def room(self, threads: int, registers: int, shared_bytes: int) -> dict[str, int]:
+        """How many such blocks each resource has room for."""
         warps, slots = _units(threads, WARP), self.threads // WARP
         per_warp = max(1, _units(registers * WARP, REGISTER_UNIT)) * REGISTER_UNIT
         by_registers = self.registers // SCHEDULERS // per_warp * SCHEDULERS // warps
         unit = 128 if self.reserved_shared_bytes else 256  # both changed with sm_80
         shared = max(1, _units(shared_bytes + self.reserved_shared_bytes, unit)) * unit
-        return min(self.blocks, slots // warps, by_registers, self.shared_bytes // shared) * warps / slots
+        return {
+            "blocks_by_registers": by_registers,
+            "blocks_by_shared_memory": self.shared_bytes // shared,
+            "blocks_by_slots": min(self.blocks, slots // warps),
+        }
+
+    def geometry(self, launch: Activity, sm_count: int) -> dict[str, float]:
+        room = self.room(launch.threads, launch.registers, launch.shared_bytes)
+        waves = launch.blocks / (sm_count * max(1, min(room.values())))
+        return {"blocks": launch.blocks, "threads_per_block": launch.threads, "waves": waves, **room}
 
 
 def _units(amount: int, unit: int) -> int:
@@ -93,6 +107,7 @@ def from_trace(
     launches = list(zip(*max(alike.values(), key=len), strict=True))
     durations = [statistics.median(each.end - each.start for each in launch) / 1e9 for launch in launches]
     limits, total = Multiprocessor.current(), sum(durations)
+    sm_count = driver.attribute(Attribute.MULTIPROCESSORS)
     rows, kernels = [], []
     for index, ((first, *_), duration) in enumerate(zip(launches, durations, strict=True)):
         figures = {"duration": duration, "time_share": duration / total if total else 0}
@@ -103,6 +118,7 @@ def from_trace(
                 "shared_memory_bytes": first.shared_bytes,
                 "local_memory_bytes": max(first.local_bytes, built.get("local_memory_bytes", 0)),
                 "theoretical_occupancy": limits.occupancy(first.threads, first.registers, first.shared_bytes),
+                **limits.geometry(first, sm_count),
             }
             if built or not first.local_bytes:  # spills go to local memory, so without it there are none
                 figures["spill_bytes"] = built.get("spill_bytes", 0)

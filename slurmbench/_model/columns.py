@@ -61,6 +61,14 @@ RESOURCES = {  # known without counters
     "spill_bytes": "byte",
     "theoretical_occupancy": "share",
 }
+GEOMETRY = {  # of each launch in the trace; only in metrics.parquet
+    "blocks": "count",
+    "threads_per_block": "count",
+    "waves": "count",  # the blocks, over those that the GPU holds at once
+    "blocks_by_registers": "count",  # this and the next two: the blocks that an SM has room for
+    "blocks_by_shared_memory": "count",
+    "blocks_by_slots": "count",
+}
 COUNTERS = {
     "achieved_occupancy": "share",
     "sm_efficiency": "share",

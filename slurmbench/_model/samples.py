@@ -21,6 +21,7 @@ class Activity:
     threads: int
     shared_bytes: int
     local_bytes: int
+    blocks: int = 0
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import pickle
@@ -10,13 +11,15 @@ import sys
 import tempfile
 import time
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 from slurmbench._host.process import spawn
 from slurmbench._model.protocol import BuiltCase, Replay, Start
 from slurmbench._profile.output import Output
 from slurmbench._profile.readings import KernelLaunch
-from slurmbench._profile.tools import MARK, Profiler
+from slurmbench._profile.source import keep_report
+from slurmbench._profile.tools import MARK, REPORT, Profiler
 
 # Added to measure.timeout while nothing has finished yet: importing torch from a cold file server is slow.
 START_SECONDS = 120
@@ -33,10 +36,15 @@ class ProfilerRun:
     begun: list[str] = field(default_factory=list)
     done: set[str] = field(default_factory=set)
     errors: dict[str, str] = field(default_factory=dict)
+    report: Path | None = None  # the .ncu-rep, where it is kept
+
+    @cached_property
+    def launches(self) -> list[KernelLaunch]:
+        return self.output.launches()
 
     def launches_by_case(self, tool: str, *, whole_program: bool) -> dict[str, list[KernelLaunch]]:
         """The launches of each finished case of which we can be sure to have them all."""
-        launches = self.output.launches()
+        launches = self.launches
         if whole_program:
             return dict.fromkeys(self.done, launches)
         if tool == "ncu":
@@ -86,6 +94,9 @@ def attempt(start: Start, profiler: Profiler, cases: list[BuiltCase], *, whole_p
         with spawn(command, env=_environment(folder), stdin=subprocess.DEVNULL) as process:
             ending = _watch(process, progress, CALLS_PER_CASE * plan.measure.timeout)
         result = ProfilerRun(Output.load(*sorted(folder.glob("*.log"))), ending)
+        if profiler.reports and (folder / REPORT).is_file():
+            with contextlib.suppress(OSError):  # a full disk costs the lines, and not the counters
+                result.report = keep_report(folder / REPORT, profiler.reports)
         # The last piece is empty, or a line that a crash cut short.
         events = [json.loads(line) for line in progress.read_text(encoding="utf-8").split("\n")[:-1]]
     for event in events:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 import time
 from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
 
 from slurmbench._kinds import typed
 from slurmbench._model.errors import SlurmbenchError
@@ -12,7 +14,9 @@ from slurmbench._model.plan import Case
 from slurmbench._model.protocol import BuiltCase, Start
 from slurmbench._model.records import Counters, GpuFacts
 from slurmbench._profile.attempt import ProfilerRun, attempt
+from slurmbench._profile.readings import KernelLaunch
 from slurmbench._profile.records import with_counters, without_counters
+from slurmbench._profile.source import add_lines, read_report
 from slurmbench._profile.tools import Profiler, choose
 
 # A chunk's counters arrive only when its process ends, and each process pays for importing torch.
@@ -23,15 +27,22 @@ FIRST_CHUNK = 32
 FALSE_STARTS = 3
 
 _UNKNOWN_METRIC = re.compile(r"Failed to find metric (?:regex:\^)?(\w+)")
+_OF_SOURCE = re.compile(r"(?i)section|sampl|pcsamp|option|sass|patch")
 
 
-def counter_pass(start: Start, cases: list[BuiltCase], gpu: GpuFacts) -> Iterator[Counters]:
-    """A record for each of the cases, which run on the GPU."""
+def counter_pass(
+    start: Start, cases: list[BuiltCase], gpu: GpuFacts, reports: Path | None = None
+) -> Iterator[Counters]:
+    """A record for each of the cases, which run on the GPU. With profile.source, lines go to `reports`."""
     waiting = {built.case.case_id: built for built in cases}
     if not waiting or gpu.arch is None:
         return
     try:
         profiler = choose(start.plan.profile, gpu.arch)
+        if start.plan.profile.source and profiler.tool == "ncu":
+            profiler.reports = reports
+        elif start.plan.profile.source:
+            profiler.notes.append("no source lines: they need ncu")
         if not profiler.natives and not profiler.notes:
             return  # only metrics that the timing pass gives were asked for
         for record in _profile(start, profiler, cases):
@@ -53,14 +64,14 @@ def _profile(start: Start, profiler: Profiler, cases: list[BuiltCase]) -> Iterat
         false_starts = 0 if result.begun or result.errors else false_starts + 1
         if false_starts == FALSE_STARTS:
             raise SlurmbenchError(f"{profiler.tool} cannot run the cases: {_why(result)}")
-        records = _settle(result, profiler, [built.case for built in chunk], whole_program=False)
+        records = _settle(start, result, profiler, [built.case for built in chunk], whole_program=False)
         yield from records.values()
         calls = [built for built in calls if built.case.case_id not in records]
         if len(records) == size:
             size = max(1, int(size * CHUNK_SECONDS / (time.monotonic() - started)))
     for built in commands:
         result = _attempt(start, profiler, [built], whole_program=True)
-        yield from _settle(result, profiler, [built.case], whole_program=True).values()
+        yield from _settle(start, result, profiler, [built.case], whole_program=True).values()
 
 
 def _attempt(start: Start, profiler: Profiler, cases: list[BuiltCase], *, whole_program: bool) -> ProfilerRun:
@@ -71,6 +82,10 @@ def _attempt(start: Start, profiler: Profiler, cases: list[BuiltCase], *, whole_
             raise refusal
         unknown = _UNKNOWN_METRIC.findall(result.output.text)
         dropped = [name for name in profiler.natives if name.partition(".")[0] in unknown]
+        if not dropped and profiler.reports and _source_refused(result):
+            profiler.reports = None
+            profiler.notes.append(f"no source lines: {_why(result)}")
+            continue
         if not dropped:
             return result
         profiler.natives = [name for name in profiler.natives if name not in dropped]
@@ -78,12 +93,35 @@ def _attempt(start: Start, profiler: Profiler, cases: list[BuiltCase], *, whole_
     raise SlurmbenchError("; ".join(profiler.notes))
 
 
+def _source_refused(result: ProfilerRun) -> bool:
+    """Whether ncu gave nothing, and complained of what only source lines need."""
+    return not result.launches and any(map(_OF_SOURCE.search, result.output.complaints()))
+
+
+def _with_lines(
+    start: Start, result: ProfilerRun, profiler: Profiler, found: dict[str, list[KernelLaunch]]
+) -> Profiler:
+    """Keeps the cases' lines. Returns the profiler, with a note for these cases if there are none."""
+    if not profiler.reports or not found:
+        return profiler
+    try:
+        if not result.report:
+            raise SlurmbenchError("ncu's report could not be kept")
+        add_lines(
+            result.report, read_report(result.report, profiler.program, start.root), result.launches, found
+        )
+    except (SlurmbenchError, OSError) as error:
+        return replace(profiler, notes=[*profiler.notes, f"no source lines: {error}"])
+    return profiler
+
+
 def _settle(
-    result: ProfilerRun, profiler: Profiler, cases: list[Case], *, whole_program: bool
+    start: Start, result: ProfilerRun, profiler: Profiler, cases: list[Case], *, whole_program: bool
 ) -> dict[str, Counters]:
     """Records for at least one of the cases; the others deserve another attempt."""
     complaints = result.output.complaints()
     found = result.launches_by_case(profiler.tool, whole_program=whole_program)
+    profiler = _with_lines(start, result, profiler, found)
     records = {
         case.case_id: with_counters(case.case_id, found[case.case_id], profiler, complaints)
         for case in cases

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from slurmbench._host.toolchain import cuda_tools
+from slurmbench._model.cause_counters import natives_for_causes
 from slurmbench._model.columns import COUNTERS, RESOURCES
 from slurmbench._model.errors import SlurmbenchError
 from slurmbench._model.metric_names import NVPROF_EVENTS, tool_of
@@ -17,6 +18,7 @@ from slurmbench._profile.portable import RECIPES, WEIGHT
 MARK = "slurmbench_mark"
 NEWEST_NVPROF_ARCH = 72
 QUERY_SECONDS = 60
+REPORT = "report.ncu-rep"
 
 # ncu's name for a chip of each compute capability.
 _CHIPS = {
@@ -33,6 +35,7 @@ class Profiler:
     natives: list[str] = field(default_factory=list)  # what the tool is asked for
     counters: list[str] = field(default_factory=list)  # the portable metrics that these give
     notes: list[str] = field(default_factory=list)  # what was wanted and cannot be had
+    reports: Path | None = None  # where ncu's reports are kept, if source lines are collected
 
     def command(self, folder: Path, *, whole_program: bool, cold: bool, clock_control: str) -> list[str]:
         """The arguments before the program's. The logs go to `folder`, as *.log."""
@@ -58,8 +61,19 @@ class Profiler:
             *("--target-processes", "all" if whole_program else "application-only"),
             # Under ncu a mark would cost as much as a real launch, so NVTX ranges tell the cases apart.
             *([] if whole_program else ["--nvtx", "--kernel-name", f"regex:^(?!{MARK})"]),
+            *(_source_options(folder) if self.reports else []),
             *("--metrics", ",".join(self.natives)),
         ]
+
+
+def _source_options(folder: Path) -> list[str]:
+    return [
+        *("--section", "SourceCounters"),
+        *("--import-source", "yes"),
+        *("--apply-rules", "no"),
+        *("--export", str(folder / REPORT).replace("%", "%%")),
+        *("--page", "details"),  # with --export, ncu prints a page only when asked
+    ]
 
 
 def choose(profile: Profile, arch: int) -> Profiler:
@@ -78,7 +92,7 @@ def choose(profile: Profile, arch: int) -> Profiler:
             except SlurmbenchError as error:
                 reasons.append(str(error))
             else:
-                return _ask_for(Profiler(tool, program), profile.metrics or list(COUNTERS), known)
+                return _ask_for(Profiler(tool, program), _wanted(profile, tool, known), known)
     if arch < 70:
         needed = "nvprof (CUDA 12 or older)"
     elif arch <= NEWEST_NVPROF_ARCH:
@@ -88,6 +102,15 @@ def choose(profile: Profile, arch: int) -> Profiler:
     raise SlurmbenchError(
         "; ".join(reasons), f"Add a module with {needed} to slurm.modules, or ask the administrator for one."
     )
+
+
+def _wanted(profile: Profile, tool: str, known: set[str] | None) -> list[str]:
+    """A list of metrics is taken as it is, unless source lines are wanted: `explain` then needs them all."""
+    if profile.metrics and not profile.source:
+        return profile.metrics
+    further = natives_for_causes(tool, everything=profile.source)
+    usable = [name for name in further if known is None or name.partition(".")[0] in known]
+    return [*profile.metrics, *COUNTERS, *usable]
 
 
 def _ncu_counters(program: Path, arch: int) -> set[str] | None:

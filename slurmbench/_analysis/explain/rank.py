@@ -1,0 +1,125 @@
+"""Ranks the causes by the time that each plausibly costs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from slurmbench._analysis.explain import execution, memory, parallelism
+from slurmbench._analysis.explain.case import CaseProfile
+from slurmbench._analysis.explain.estimate import Estimate
+from slurmbench._analysis.explain.launch import share
+from slurmbench._analysis.explain.stored import SourceLines
+
+Model = Callable[[CaseProfile], Estimate]
+WORTH_NAMING = 0.05  # of the time, or of the gap
+SAME_TIME = 0.03  # a smaller gap needs no cause
+AT_ROOF = 0.75  # of a rate that was measured, not one from a data sheet
+
+# By cause: its title, and one thing to try.
+ADVICE = {
+    "uncoalesced_access": ("Uncoalesced access", "Let neighbouring threads use neighbouring addresses."),
+    "redundant_traffic": ("Redundant traffic", "Read each value once, and reuse it from registers or shared memory."),
+    "bank_conflicts": ("Bank conflicts", "Pad or swizzle the shared array, so that a warp hits 32 banks."),
+    "spills": ("Spills and local memory", "Hold fewer values a thread, and index its arrays by constants only."),
+    "too_few_blocks": ("Too few blocks", "Split the work into more blocks, several for each SM."),
+    "occupancy_registers": ("Occupancy limited by registers", "Use a smaller tile a thread, or __launch_bounds__."),
+    "occupancy_shared_memory": ("Occupancy limited by shared memory", "Use less shared memory a block."),
+    "occupancy_block_size": ("Occupancy limited by block size", "Use 128 or 256 threads a block."),
+    "divergence": ("Divergence", "Arrange the work so that a warp's threads take the same branch."),
+    "barriers": ("Barriers", "Do more between barriers, share it evenly, or use warp shuffles."),
+    "contended_atomics": ("Contended atomics", "Reduce within the warp or block first, then add once."),
+    "slow_arithmetic": ("Slow arithmetic", "Keep to float32 (1.0f, not 1.0), and try intrinsics such as __expf."),
+    "idle_tensor_cores": ("Idle tensor cores", "Multiply tiles with mma, wmma or tl.dot, on 16-bit inputs."),
+    "launch_overhead": ("Launch overhead", "Fuse the kernels, or give each launch more work."),
+    "at_roof": ("At the roof already", "Move fewer bytes or do fewer operations: fuse, or use a narrower type."),
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class RankedCause:
+    cause: str  # a key of ADVICE
+    title: str
+    cost_ms: float  # an estimate; causes overlap, so these do not add up
+    evidence: str
+    advice: str
+    file: str | None = None
+    line: int | None = None
+    code: str | None = None  # that line's text
+
+
+def _models(other: CaseProfile | None) -> dict[str, list[Model]]:
+    """Where a cause has several models, the costliest counts."""
+    tensor = bool(other and execution.uses_tensor_cores(other))
+    return {
+        "uncoalesced_access": [memory.uncoalesced],
+        "redundant_traffic": [memory.repeated_requests, memory.repeated_dram_traffic],
+        "bank_conflicts": [memory.bank_conflicts],
+        "spills": [memory.spills],
+        "contended_atomics": [memory.atomics],
+        "too_few_blocks": [parallelism.too_few_blocks],
+        "occupancy_registers": [partial(parallelism.occupancy, limit="blocks_by_registers")],
+        "occupancy_shared_memory": [partial(parallelism.occupancy, limit="blocks_by_shared_memory")],
+        "occupancy_block_size": [partial(parallelism.occupancy, limit="blocks_by_slots")],
+        "launch_overhead": [parallelism.launch_overhead],
+        "divergence": [execution.divergence],
+        "barriers": [execution.barriers],
+        "slow_arithmetic": [execution.slow_arithmetic],
+        "idle_tensor_cores": [partial(execution.idle_tensor_cores, known_to_apply=tensor)],
+    }
+
+
+def is_slower(case: CaseProfile, other: CaseProfile) -> bool:
+    return case.seconds > other.seconds * (1 + SAME_TIME)
+
+
+def rank(case: CaseProfile, other: CaseProfile | None, lines: SourceLines) -> list[RankedCause]:
+    """Costliest first. Against another case, the causes of the gap."""
+    if not case.kernels:
+        return []
+    found = []
+    at_stake = case.seconds - (other.seconds if other else 0)
+    if other is None or (other.kernels and is_slower(case, other)):
+        for name, models in _models(other).items():
+            costliest = max((_weigh(model, case, other) for model in models), key=lambda each: each[0])
+            if costliest[0] >= WORTH_NAMING * at_stake:
+                found.append((name, *costliest))
+    roof = execution.roof(case)
+    if roof.seconds >= AT_ROOF * case.seconds and not (other and is_slower(case, other)):
+        found.append(("at_roof", case.seconds, roof, other and execution.roof(other)))
+    found.sort(key=lambda each: -each[1])
+    # No cure gains more than the gap, or takes a kernel beyond the roof.
+    most = at_stake if other else case.seconds - roof.seconds
+    return [
+        _described(name, mine.seconds if name == "at_roof" else min(seconds, most), mine, theirs, lines)
+        for name, seconds, mine, theirs in found
+        if name == "at_roof" or most >= WORTH_NAMING * at_stake
+    ]
+
+
+def _weigh(
+    model: Model, case: CaseProfile, other: CaseProfile | None
+) -> tuple[float, Estimate, Estimate | None]:
+    mine = model(case)
+    if other is None:
+        return mine.seconds, mine, None
+    theirs = model(other)
+    if not mine.evidence.keys() & theirs.evidence.keys():  # what was not measured is not known to differ
+        return 0.0, mine, theirs
+    return mine.seconds * share(mine.amount - theirs.amount, mine.amount), mine, theirs
+
+
+def _described(
+    name: str, seconds: float, mine: Estimate, theirs: Estimate | None, lines: SourceLines
+) -> RankedCause:
+    others = theirs.evidence if theirs else {}
+    evidence = "; ".join(
+        f"{label}: {value}" + (f" against {others[label]}" if label in others else "")
+        for label, value in mine.evidence.items()
+    )
+    title, advice = ADVICE[name]
+    if mine.blame is None or not (mine.blame > 0).any():
+        return RankedCause(name, title, seconds * 1e3, evidence, advice)
+    file, line = mine.blame.idxmax()
+    return RankedCause(name, title, seconds * 1e3, evidence, advice, file, int(line), lines.code(file, line))
