@@ -13,6 +13,7 @@ from typing import Any
 
 import pyarrow.parquet as pq
 
+from slurmbench._collect.lines import line_tables
 from slurmbench._collect.summary import Summary, summarise
 from slurmbench._collect.tables import METRICS_SCHEMA, Store, Tables
 from slurmbench._launch import wait as waiting
@@ -53,6 +54,9 @@ def _no_garbage_collection() -> Iterator[None]:
 def _write(state: RunState, tables: Tables) -> Summary:
     run = state.run
     run.results.mkdir(parents=True, exist_ok=True)
+    for name, table in line_tables(run).items():
+        with _replacing(run.results / name) as draft:
+            pq.write_table(table, draft)
     # None is replaced until all are written, and results.parquet, by which a folder is known, comes last.
     with (
         _replacing(run.results / "results.parquet") as results,

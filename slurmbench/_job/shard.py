@@ -10,6 +10,7 @@ from itertools import groupby
 from slurmbench._job.sanitizer import sanitize
 from slurmbench._job.supervisor import Supervisor
 from slurmbench._kinds import typed
+from slurmbench._model.lines import PROFILES
 from slurmbench._model.plan import Case
 from slurmbench._model.protocol import BuiltCase
 from slurmbench._model.records import AttemptStarted, Begin, Record, Stopped
@@ -85,7 +86,7 @@ class ShardAttempt:
             }
             wanted = timed - self._history.profiles.keys()
             cases = _for_replay(supervisor, [case for case in self._history.cases if case.case_id in wanted])
-            self.write(counter_pass(supervisor.start, cases, gpu))
+            self.write(counter_pass(supervisor.start, cases, gpu, self._history.run.folder / PROFILES))
 
     def has_work(self) -> bool:
         self._history.refresh()

@@ -34,3 +34,5 @@ class Profile(Section):
     """Portable or native names. Empty means every portable metric."""
     clock_control: Annotated[Literal["none", "base"], AnyCase] = "none"
     """`base` lets ncu lock the clocks while it profiles."""
+    source: bool = False
+    """Also collect stalls and wasted traffic by source line, and every counter that `explain` reads."""
