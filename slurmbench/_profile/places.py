@@ -14,7 +14,7 @@ _DEFINITION = re.compile(r"\s*(?:def|.*(?:__device__|_DECL__|inline))\b.*?\b([A-
 
 
 class Places:
-    """`root` holds the run's frozen sources. Files are named relative to it, never by this machine's paths."""
+    """`root` holds the run's frozen sources. Files are named relative to it, never by a full path."""
 
     def __init__(self, root: Path) -> None:
         self.texts: dict[str, str] = {}  # of the files that were named

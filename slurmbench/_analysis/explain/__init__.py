@@ -98,10 +98,11 @@ def _unseen(case: CaseProfile, row: pd.Series) -> list[str]:
             ("registers", many(main["registers"]), main.has("registers")),
             ("spilled", size(main["spill_bytes"]), main.has("spill_bytes")),
         )
+        figures = ", ".join(f"{name}: {value}" for name, value in shown.items())
         return [
-            f"No counters ({detail or 'it was not profiled'}), so these could not be seen: coalescing, traffic, "
-            "bank conflicts, divergence, barriers, atomics, slow arithmetic and tensor cores.",
-            f"The trace and the compiler show {', '.join(f'{name}: {value}' for name, value in shown.items())}.",
+            f"No counters ({detail or 'it was not profiled'}), so these could not be seen: coalescing, "
+            "traffic, bank conflicts, divergence, barriers, atomics, slow arithmetic and tensor cores.",
+            f"The trace and the compiler show {figures}.",
         ]
     needs = {
         "coalescing": case.has("sass_wasted_sectors") or case.has("load_efficiency"),

@@ -15,7 +15,7 @@ from slurmbench._model.status import TIMED
 
 
 def choose_cases(results: Results, variant: str, against: str | None, at: Sequence[str]) -> list[pd.Series]:
-    """Each variant's fastest setting at one point: of those that `at` leaves, where `variant` takes longest."""
+    """Each variant's fastest setting at the point, among those of `at`, where `variant` takes longest."""
     names = [variant] if against is None else [variant, against]
     sides = [_timed(results, name) for name in names]
     for wanted in (part for given in at for part in given.split(",")):

@@ -12,22 +12,36 @@ LIMITS = ("blocks_by_slots", "blocks_by_registers", "blocks_by_shared_memory")
 _REGISTERS_PER_THREAD_SLOT = 32  # with more, registers cannot fill an SM of 2,048 threads
 
 
-def too_few_blocks(case: CaseProfile) -> Estimate:
-    def cost(kernel: KernelProfile) -> float:
-        thin = kernel.latency_share * (1 - kernel.slots_filled)
-        # Idle SMs cost nothing while DRAM, which they share, is the limit.
-        return kernel.working * min(1 - kernel.sms_used * (1 - thin), 1 - kernel.dram_busy)
+def _grid_evidence(kernel: KernelProfile) -> dict[str, str]:
+    return measured(
+        ("blocks", many(kernel["blocks"]), kernel.has("blocks")),
+        (f"waves on {kernel.card.sm_count} SMs", number(kernel["waves"], 2), kernel.has("waves")),
+        ("SMs at work", percent(kernel["sm_efficiency"]), kernel.has("sm_efficiency")),
+        ("achieved occupancy", percent(kernel["achieved_occupancy"]), kernel.has("achieved_occupancy")),
+    )
 
-    main = max(case.kernels, key=cost)
-    evidence = measured(
-        ("blocks", many(main["blocks"]), main.has("blocks")),
-        (f"waves on {case.card.sm_count} SMs", number(main["waves"], 2), main.has("waves")),
-        ("SMs at work", percent(main["sm_efficiency"]), main.has("sm_efficiency")),
-        ("achieved occupancy", percent(main["achieved_occupancy"]), main.has("achieved_occupancy")),
-    )
-    return Estimate(
-        case.total(cost), 1 / (case.mean(lambda k: k.sms_used * k.slots_filled) or 1) - 1, evidence
-    )
+
+def _missing_warps(case: CaseProfile) -> float:
+    """The GPU's empty warp slots for each one that is filled, whatever keeps them empty."""
+    return 1 / (case.mean(lambda k: k.sms_used * k.slots_filled * k["theoretical_occupancy"]) or 1) - 1
+
+
+def idle_sms(case: CaseProfile) -> Estimate:
+    def cost(kernel: KernelProfile) -> float:
+        # Idle SMs cost nothing while DRAM, which they share, is the limit.
+        return kernel.working * (1 - max(kernel.sms_used, kernel.dram_busy))
+
+    amount = 1 / (case.mean(lambda k: k.sms_used) or 1) - 1
+    return Estimate(case.total(cost), amount, _grid_evidence(max(case.kernels, key=cost)))
+
+
+def thin_grid(case: CaseProfile) -> Estimate:
+    """SMs that have work, but room for more blocks than the grid has."""
+
+    def cost(kernel: KernelProfile) -> float:
+        return kernel.working * kernel.latency_share * (1 - kernel.sms_used * kernel.slots_filled)
+
+    return Estimate(case.total(cost), _missing_warps(case), _grid_evidence(max(case.kernels, key=cost)))
 
 
 def _limit(kernel: KernelProfile) -> str:
@@ -64,7 +78,7 @@ def occupancy(case: CaseProfile, limit: str) -> Estimate:
         ("theoretical occupancy", percent(main["theoretical_occupancy"]), main.has("theoretical_occupancy")),
         ("busiest unit", percent(main.busiest), main.has("stall_memory_dependency")),
     )
-    return Estimate(case.total(cost), 1 / (case.mean("theoretical_occupancy") or 1) - 1, evidence)
+    return Estimate(case.total(cost), _missing_warps(case), evidence)
 
 
 def launch_overhead(case: CaseProfile) -> Estimate:

@@ -20,21 +20,36 @@ AT_ROOF = 0.75  # of a rate that was measured, not one from a data sheet
 # By cause: its title, and one thing to try.
 ADVICE = {
     "uncoalesced_access": ("Uncoalesced access", "Let neighbouring threads use neighbouring addresses."),
-    "redundant_traffic": ("Redundant traffic", "Read each value once, and reuse it from registers or shared memory."),
+    "redundant_traffic": (
+        "Redundant traffic",
+        "Read each value once, and reuse it from registers or shared memory.",
+    ),
     "bank_conflicts": ("Bank conflicts", "Pad or swizzle the shared array, so that a warp hits 32 banks."),
-    "spills": ("Spills and local memory", "Hold fewer values a thread, and index its arrays by constants only."),
+    "spills": (
+        "Spills and local memory",
+        "Hold fewer values a thread, and index its arrays by constants only.",
+    ),
     "too_few_blocks": ("Too few blocks", "Split the work into more blocks, several for each SM."),
-    "occupancy_registers": ("Occupancy limited by registers", "Use a smaller tile a thread, or __launch_bounds__."),
+    "occupancy_registers": (
+        "Occupancy limited by registers",
+        "Use a smaller tile a thread, or __launch_bounds__.",
+    ),
     "occupancy_shared_memory": ("Occupancy limited by shared memory", "Use less shared memory a block."),
     "occupancy_block_size": ("Occupancy limited by block size", "Use 128 or 256 threads a block."),
     "divergence": ("Divergence", "Arrange the work so that a warp's threads take the same branch."),
     "barriers": ("Barriers", "Do more between barriers, share it evenly, or use warp shuffles."),
     "contended_atomics": ("Contended atomics", "Reduce within the warp or block first, then add once."),
-    "slow_arithmetic": ("Slow arithmetic", "Keep to float32 (1.0f, not 1.0), and try intrinsics such as __expf."),
+    "slow_arithmetic": (
+        "Slow arithmetic",
+        "Keep to float32 (1.0f, not 1.0), and try intrinsics such as __expf.",
+    ),
     "idle_tensor_cores": ("Idle tensor cores", "Multiply tiles with mma, wmma or tl.dot, on 16-bit inputs."),
     "launch_overhead": ("Launch overhead", "Fuse the kernels, or give each launch more work."),
-    "at_roof": ("At the roof already", "Move fewer bytes or do fewer operations: fuse, or use a narrower type."),
-}  # fmt: skip
+    "at_roof": (
+        "At the roof already",
+        "Move fewer bytes or do fewer operations: fuse, or use a narrower type.",
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -58,7 +73,7 @@ def _models(other: CaseProfile | None) -> dict[str, list[Model]]:
         "bank_conflicts": [memory.bank_conflicts],
         "spills": [memory.spills],
         "contended_atomics": [memory.atomics],
-        "too_few_blocks": [parallelism.too_few_blocks],
+        "too_few_blocks": [parallelism.idle_sms, parallelism.thin_grid],
         "occupancy_registers": [partial(parallelism.occupancy, limit="blocks_by_registers")],
         "occupancy_shared_memory": [partial(parallelism.occupancy, limit="blocks_by_shared_memory")],
         "occupancy_block_size": [partial(parallelism.occupancy, limit="blocks_by_slots")],
