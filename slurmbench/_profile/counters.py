@@ -27,7 +27,6 @@ FIRST_CHUNK = 32
 FALSE_STARTS = 3
 
 _UNKNOWN_METRIC = re.compile(r"Failed to find metric (?:regex:\^)?(\w+)")
-_OF_SOURCE = re.compile(r"(?i)section|sampl|pcsamp|option|sass|patch")
 
 
 def counter_pass(
@@ -82,10 +81,8 @@ def _attempt(start: Start, profiler: Profiler, cases: list[BuiltCase], *, whole_
             raise refusal
         unknown = _UNKNOWN_METRIC.findall(result.output.text)
         dropped = [name for name in profiler.natives if name.partition(".")[0] in unknown]
-        if not dropped and profiler.reports and _source_refused(result):
-            profiler.reports = None
-            profiler.notes.append(f"no source lines: {_why(result)}")
-            continue
+        if not dropped and profiler.reports and not result.launches and result.output.complaints():
+            return _without_source(start, profiler, cases, result, whole_program=whole_program)
         if not dropped:
             return result
         profiler.natives = [name for name in profiler.natives if name not in dropped]
@@ -93,9 +90,15 @@ def _attempt(start: Start, profiler: Profiler, cases: list[BuiltCase], *, whole_
     raise SlurmbenchError("; ".join(profiler.notes))
 
 
-def _source_refused(result: ProfilerRun) -> bool:
-    """Whether ncu gave nothing, and complained of what only source lines need."""
-    return not result.launches and any(map(_OF_SOURCE.search, result.output.complaints()))
+def _without_source(
+    start: Start, profiler: Profiler, cases: list[BuiltCase], failed: ProfilerRun, *, whole_program: bool
+) -> ProfilerRun:
+    """Some GPUs count but cannot sample. If ncu works without source lines, the pass goes on without them."""
+    result = attempt(start, replace(profiler, reports=None), cases, whole_program=whole_program)
+    if result.launches:
+        profiler.reports = None
+        profiler.notes.append(f"no source lines: {failed.output.complaints()[0]}")
+    return result
 
 
 def _with_lines(

@@ -1,0 +1,127 @@
+"""The ranking on launches with known figures, and the command on results/example."""
+
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from harness import cli
+
+from slurmbench._analysis.explain import SourceLines, choose_cases, explain_case, load_lines
+from slurmbench._analysis.explain.case import CaseProfile
+from slurmbench._analysis.explain.launch import Card, KernelProfile
+from slurmbench._analysis.explain.rank import rank
+from slurmbench._analysis.load import load_results
+from slurmbench._model.errors import InputError
+from slurmbench._model.lines import LINE_COLUMNS
+
+ROOT = Path(__file__).parents[2]
+EXAMPLE = ROOT / "results/example"
+CARD = Card(100, 1e9, 1e12, {"float32": 1e13, "float16": 1e14})
+# It moves its 100 MB once, which takes this card 100 µs.
+SOUND = {
+    **{"blocks": 80_000, "waves": 100, "registers": 32, "theoretical_occupancy": 1},
+    **{"blocks_by_slots": 8, "blocks_by_registers": 8, "blocks_by_shared_memory": 32},
+    **{
+        "dram_read_bytes": 1e8,
+        "gld_throughput": 1,
+        "sass_global_sectors": 1e8 / 32,
+        "sass_wasted_sectors": 0,
+    },
+    **{"instructions": 4e6, "active_lanes": 1, "stall_memory_dependency": 0.5, "stall_sync": 0},
+    **{"local_load_sectors": 0, "shared_load_bank_conflicts": 0, "float64_busy": 0, "atomic_requests": 0},
+}
+FAULTS = {
+    "uncoalesced_access": {"sass_global_sectors": 8e8 / 32, "sass_wasted_sectors": 7e8 / 32},
+    "redundant_traffic": {"sass_global_sectors": 4e8 / 32, "dram_read_bytes": 4e8},
+    "bank_conflicts": {"shared_wavefronts": 4e7, "shared_load_bank_conflicts": 3.8e7},
+    "spills": {"local_load_sectors": 2e7},
+    "too_few_blocks": {"blocks": 10, "waves": 10 / 800},
+    "occupancy_registers": {"blocks_by_registers": 1, "theoretical_occupancy": 0.125},
+    "occupancy_shared_memory": {"blocks_by_shared_memory": 1, "theoretical_occupancy": 0.125},
+    "divergence": {"instructions": 1.6e8, "active_lanes": 0.1},
+    "barriers": {"stall_sync": 0.8, "stall_memory_dependency": 0.1},
+    "contended_atomics": {"reduction_sectors": 1e6, "atomic_unit_busy": 0.9},
+    "slow_arithmetic": {"float64_busy": 0.9},
+}
+
+
+def source_lines(*rows):
+    table = pd.DataFrame([("case", "k.cu", *row, "count", "") for row in rows], columns=list(LINE_COLUMNS))
+    return SourceLines(table, {"k.cu": "first\n  second\n"})
+
+
+def case(microseconds, launches=1, lines=None, **figures):
+    seconds = microseconds / 1e6
+    kernels = [KernelProfile("k", seconds / launches, SOUND | figures, CARD)] * launches
+    return CaseProfile(seconds, kernels, 0, (lines or source_lines()).of_case("case"), CARD, None, 0, 1e8)
+
+
+def causes(slow, fast):
+    return [each.cause for each in rank(slow, fast, source_lines())]
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_fault_comes_first_unless_the_other_has_it_too(fault):
+    slow = case(480, **FAULTS[fault])
+    assert causes(slow, case(110))[0] == causes(slow, None)[0] == fault
+    if fault not in ("contended_atomics", "slow_arithmetic"):  # these are known by their time alone
+        assert fault not in causes(slow, case(400, **FAULTS[fault]))
+
+
+def test_the_roof_launches_and_tensor_cores():
+    assert causes(case(110), None)[0] == "at_roof"
+    brief = {"dram_read_bytes": 1e4, "sass_global_sectors": 300}
+    assert causes(case(400, launches=200, **brief), case(110))[0] == "launch_overhead"
+    assert causes(case(480, tensor_utilization=0), case(110, tensor_utilization=0.5)) == ["idle_tensor_cores"]
+
+
+def test_the_line_with_most_waste_is_named():
+    lines = source_lines((1, "wasted_sectors", 5.0), (2, "wasted_sectors", 9.0), (1, "time", 1.0))
+    first = rank(case(480, lines=lines, **FAULTS["uncoalesced_access"]), case(110), lines)[0]
+    assert (first.file, first.line, first.code) == ("k.cu", 2, "second")
+    assert "88% against 0" in first.evidence
+
+
+def test_the_command_names_the_traffic_of_fused(tmp_path):
+    done = cli(tmp_path, "explain", "fused", "--against", "vanilla", "--run", str(EXAMPLE), "--json")
+    found = json.loads(done.stdout)["causes"]
+    assert found[0]["cause"] == "redundant_traffic"
+    assert not any(each["cause"].startswith("occupancy") for each in found)
+
+
+def test_without_counters_it_says_what_it_could_not_see():
+    results = load_results(EXAMPLE)
+    traced = results.metrics[results.metrics["source"] == "trace"]
+    results = replace(results, cases=results.cases.assign(profiler=None), metrics=traced)
+    answer = explain_case(results, load_lines(EXAMPLE), *choose_cases(results, "fused", None, []))
+    assert "could not be seen: coalescing" in " ".join(answer.notes)
+    assert "registers: " in answer.notes[-1]
+
+
+@pytest.mark.parametrize(
+    ("variant", "at", "message"),
+    [
+        ("fuzed", [], "no variant 'fuzed'"),
+        ("fused", ["seq_len"], "not AXIS=VALUE"),
+        ("fused", ["seq_len=7"], "no timed case at seq_len=7"),
+        ("fused", ["length=7"], "no axis or param 'length'"),
+    ],
+)
+def test_bad_input(variant, at, message):
+    with pytest.raises(InputError, match=message):
+        choose_cases(load_results(EXAMPLE), variant, None, at)
+
+
+@pytest.mark.gpu
+def test_a_planted_cause_is_found_on_its_line(tmp_path, ncu):
+    shutil.copytree(ROOT / "benchmarks/causes", tmp_path, dirs_exist_ok=True)
+    cli(tmp_path, "submit", "causes.yaml", "--local", "--only", "rows", "--only", "uncoalesced")
+    cli(tmp_path, "collect", "--wait")
+    first = json.loads(cli(tmp_path, "explain", "uncoalesced", "--against", "rows", "--json").stdout)[
+        "causes"
+    ][0]
+    assert first["cause"] == "uncoalesced_access"
+    assert "planted: uncoalesced" in first["code"]
