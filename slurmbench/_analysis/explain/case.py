@@ -86,9 +86,8 @@ def profile_of(results: Results, lines: SourceLines, case: pd.Series) -> CasePro
 
 
 def problem_of(results: Results, case: pd.Series) -> dict[str, object]:
-    return {axis: case[axis] for axis in results.manifest.workload.axes} | json.loads(
-        case["override"] or "{}"
-    )
+    point = {axis: case[axis] for axis in results.manifest.workload.axes}
+    return {**point, **json.loads(case["override"] or "{}")}
 
 
 def _launches(rows: pd.DataFrame) -> list[tuple[str, dict[str, float]]]:

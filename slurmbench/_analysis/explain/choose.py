@@ -91,7 +91,7 @@ def _narrowed(sides: list[pd.DataFrame], wanted: str) -> list[pd.DataFrame]:
 
 def _setting(case: pd.Series) -> dict[str, object]:
     axes = {name: value for name, value in case.items() if name not in RESULT_COLUMNS and pd.notna(value)}
-    return axes | json.loads(case["params"] or "{}") | json.loads(case["override"] or "{}")
+    return {**axes, **json.loads(case["params"] or "{}"), **json.loads(case["override"] or "{}")}
 
 
 def _matches(value: object, text: str) -> bool:

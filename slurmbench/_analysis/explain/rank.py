@@ -102,7 +102,7 @@ def rank(case: CaseProfile, other: CaseProfile | None, lines: SourceLines) -> li
                 found.append((name, *costliest))
     roof = execution.roof(case)
     if roof.seconds >= AT_ROOF * case.seconds and not (other and is_slower(case, other)):
-        found.append(("at_roof", case.seconds, roof, other and execution.roof(other)))
+        found.append(("at_roof", case.seconds, roof, execution.roof(other) if other else None))
     found.sort(key=lambda each: -each[1])
     # No cure gains more than the gap, or takes a kernel beyond the roof.
     most = at_stake if other else case.seconds - roof.seconds
