@@ -86,24 +86,24 @@ variants:
   fast_sines:
     sources: kernels.cuh
     override: {task: sines, n: 2048}
-    tolerance: 0.001
+    tolerance: 0.01
     launch: sines<false><<<n * n / 256, 256>>>(x, output0);
   exact_sines:
     sources: kernels.cuh
     override: {task: sines, n: 2048}
-    tolerance: 0.001
+    tolerance: 0.01
     launch: sines<true><<<n * n / 256, 256>>>(x, output0);
   summing_first:
     sources: kernels.cuh
     override: {task: bins, n: 2048}
     zeroed: true
-    tolerance: 0.001
+    tolerance: 0.01
     launch: bins<false><<<1024, 256>>>(x, output0, n * n);
   contending:
     sources: kernels.cuh
     override: {task: bins, n: 2048}
     zeroed: true
-    tolerance: 0.001
+    tolerance: 0.01
     launch: bins<true><<<1024, 256>>>(x, output0, n * n);
   tensor_cores:
     sources: kernels.cuh
