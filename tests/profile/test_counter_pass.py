@@ -125,7 +125,7 @@ def test_a_commands_build_is_not_under_the_profiler(tmp_path):
         "device": "cpu",
     }
     run = prepare(tmp_path, {"program": variant}, {})
-    profiler = SimpleNamespace(command=lambda *_, **__: ["env", "PROFILED=yes"])
+    profiler = SimpleNamespace(command=lambda *_, **__: ["env", "PROFILED=yes"], reports=None)
     start, cases = for_replay(run)
     result = attempt(start, profiler, cases, whole_program=True)
     assert seen.read_text().split() == ["build:", "run:yes"]
