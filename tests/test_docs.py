@@ -9,7 +9,7 @@ import typer
 from harness import ROOT, read_sweep, write
 
 import slurmbench
-from slurmbench._cli import jobs, project, reports, sweeps  # noqa: F401  (each adds its commands)
+from slurmbench._cli import explain, jobs, project, reports, sweeps  # noqa: F401  (each adds commands)
 from slurmbench._cli.app import app
 from slurmbench._config.document import Document, parse
 from slurmbench._config.schema import Config, config_model
