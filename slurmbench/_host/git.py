@@ -32,7 +32,9 @@ def _git(folder: Path, *arguments: str, **variables: str) -> str:
 
 def describe(folder: Path) -> str | None:
     try:
-        return _git(folder, "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*")
+        # Not `git describe --dirty`, which rewrites the index.
+        dirty = _git(folder, "--no-optional-locks", "status", "--porcelain", "--untracked-files=no")
+        return _git(folder, "rev-parse", "--short=12", "HEAD") + "-dirty" * bool(dirty)
     except GitError:
         return None
 

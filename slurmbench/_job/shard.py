@@ -11,6 +11,7 @@ from slurmbench._job.sanitizer import sanitize
 from slurmbench._job.search import Search, screen
 from slurmbench._job.supervisor import Supervisor
 from slurmbench._kinds import typed
+from slurmbench._model.lines import PROFILES
 from slurmbench._model.plan import Case
 from slurmbench._model.protocol import BuiltCase
 from slurmbench._model.records import AttemptStarted, Begin, Ranked, Record, Result, Stopped
@@ -141,7 +142,7 @@ class ShardAttempt:
             }
             wanted = timed - self._history.profiles.keys()
             cases = _for_replay(supervisor, [case for case in self._history.cases if case.case_id in wanted])
-            self.write(counter_pass(supervisor.start, cases, gpu))
+            self.write(counter_pass(supervisor.start, cases, gpu, self._history.run.folder / PROFILES))
 
     def has_work(self) -> bool:
         self._history.refresh()

@@ -15,22 +15,22 @@ WAVEFRONT_BYTES = 128
 NVPROF_TOP_LEVEL = 10
 
 
-class Recipe(NamedTuple):
+class Formula(NamedTuple):
     """A portable metric is `factor` times the sum of `natives`."""
 
     natives: tuple[str, ...]
     factor: float = 1
 
 
-def _any_of(*natives: str, factor: float = 1) -> list[Recipe]:
-    return [Recipe((native,), factor) for native in natives]
+def _any_of(*natives: str, factor: float = 1) -> list[Formula]:
+    return [Formula((native,), factor) for native in natives]
 
 
-def _stalls(*reasons: str) -> list[Recipe]:
-    return [Recipe(tuple(f"smsp__warp_issue_stalled_{reason}_per_warp_active.pct" for reason in reasons))]
+def _stalls(*reasons: str) -> list[Formula]:
+    return [Formula(tuple(f"smsp__warp_issue_stalled_{reason}_per_warp_active.pct" for reason in reasons))]
 
 
-# For each tool and metric, the recipes in order of preference. Names with spaces are the labels of
+# For each tool and metric, the formulas in order of preference. Names with spaces are the labels of
 # ncu's details page.
 _NCU = {
     "duration": _any_of("gpu__time_duration.sum", "Duration"),
@@ -66,8 +66,8 @@ _NCU = {
     "registers": _any_of("launch__registers_per_thread", "Registers Per Thread"),
     "theoretical_occupancy": _any_of("sm__maximum_warps_per_active_cycle_pct", "Theoretical Occupancy"),
     "shared_memory_bytes": [
-        Recipe(("launch__shared_mem_per_block_static", "launch__shared_mem_per_block_dynamic")),
-        Recipe(("Static Shared Memory Per Block", "Dynamic Shared Memory Per Block")),
+        Formula(("launch__shared_mem_per_block_static", "launch__shared_mem_per_block_dynamic")),
+        Formula(("Static Shared Memory Per Block", "Dynamic Shared Memory Per Block")),
     ],
 }
 # Most portable names are nvprof's own.
@@ -78,7 +78,7 @@ _NVPROF = {name: _any_of(name) for name in METRICS} | {
     "shared_load_bank_conflicts": _any_of("shared_ld_bank_conflict"),
     "shared_store_bank_conflicts": _any_of("shared_st_bank_conflict"),
 }
-RECIPES = {"ncu": _NCU, "nvprof": _NVPROF}
+FORMULAS = {"ncu": _NCU, "nvprof": _NVPROF}
 # What weights a launch. nvprof gives no time beside counters, so it is asked for cycles.
 WEIGHT = {"ncu": "duration", "nvprof": "elapsed_cycles_sm"}
 
@@ -87,12 +87,12 @@ def translate(launch: KernelLaunch, tool: str) -> KernelLaunch:
     """The launch with its portable metrics first, then the native ones that are not among them."""
     natives = {reading.native: reading.value for reading in launch.readings}
     portable = []
-    for metric, recipes in RECIPES[tool].items():
-        recipe = next((recipe for recipe in recipes if natives.keys() >= set(recipe.natives)), None)
-        if recipe:
-            terms = [value for name in recipe.natives if (value := natives[name]) is not None]
-            total = scaled(sum(terms), recipe.factor) if len(terms) == len(recipe.natives) else None
-            portable.append(Reading(metric, " + ".join(recipe.natives), total, UNITS[metric]))
+    for metric, formulas in FORMULAS[tool].items():
+        formula = next((formula for formula in formulas if natives.keys() >= set(formula.natives)), None)
+        if formula:
+            terms = [value for name in formula.natives if (value := natives[name]) is not None]
+            total = scaled(sum(terms), formula.factor) if len(terms) == len(formula.natives) else None
+            portable.append(Reading(metric, " + ".join(formula.natives), total, UNITS[metric]))
     taken = {reading.native for reading in portable}
     return replace(launch, readings=portable + [one for one in launch.readings if one.native not in taken])
 

@@ -8,7 +8,7 @@ from slurmbench import InputError
 from slurmbench._model.columns import COUNTERS, METRICS
 from slurmbench._model.metric_names import check_name, tool_of
 from slurmbench._profile.output import read_metrics
-from slurmbench._profile.portable import RECIPES
+from slurmbench._profile.portable import FORMULAS
 
 HEADER = '"ID","Process ID","Kernel Name","Section Name","Metric Name","Metric Unit","Metric Value"\n'
 LOCALES = {"C": ("", "."), "en": (",", "."), "de": (".", ","), "fr": ("\u202f", ","), "ch": ("'", ".")}
@@ -106,6 +106,6 @@ def test_a_misspelt_name_gets_the_nearest(typed, meant):
         check_name(typed)
 
 
-@pytest.mark.parametrize("tool", RECIPES)
+@pytest.mark.parametrize("tool", FORMULAS)
 def test_every_counter_is_made_of_the_tools_own_metrics(tool):
-    assert {tool_of(native) for name in COUNTERS for native in RECIPES[tool][name][0].natives} == {tool}
+    assert {tool_of(native) for name in COUNTERS for native in FORMULAS[tool][name][0].natives} == {tool}

@@ -87,7 +87,7 @@ def test_an_unknown_revision(repository, revisions, said):
 
 def test_no_repository(tmp_path):
     write(tmp_path, "src/k.cpp", "")
-    with pytest.raises(slurmbench.InputError, match="k.cpp is in no git repository"):
+    with pytest.raises(slurmbench.InputError, match=r"k\.cpp is in no git repository"):
         read_sweep(config(tmp_path, "HEAD"))
 
 
