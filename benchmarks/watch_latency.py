@@ -50,9 +50,8 @@ def main() -> None:
             )
             assert recipe and not cached(recipe).was_cached
             builds.append(time.perf_counter() - saved)
-    print(
-        f"save to verdict: {statistics.median(waits):.2f} s; the build alone: {statistics.median(builds):.2f} s"
-    )
+    wait, build = map(statistics.median, (waits, builds))
+    print(f"save to verdict: {wait:.2f} s; the build alone: {build:.2f} s")
 
 
 if __name__ == "__main__":

@@ -1,11 +1,13 @@
 """The package as users get it: installed outside the checkout, from a wheel and from a git URL."""
 
 import os
+import re
 import shutil
 import site
 import subprocess
 import sys
 import venv
+from collections import Counter
 from pathlib import Path
 
 import ninja
@@ -93,3 +95,9 @@ def test_an_installed_package_runs_its_main_job(tmp_path, source):
     assert {"naive", "simd", "sdpa"} <= set(table["variant"])
     assert "simd" in (results / "report/index.html").read_text(encoding="utf-8")
     assert list(results.glob("report/*.png"))
+
+
+def test_no_two_classes_share_a_name():
+    texts = [path.read_text(encoding="utf-8") for path in (ROOT / "slurmbench").rglob("*.py")]
+    names = Counter(name for text in texts for name in re.findall(r"(?m)^class (\w+)", text))
+    assert len(names) > 100 and [name for name, count in names.items() if count > 1] == []

@@ -21,7 +21,7 @@ _FORCED_FLUSH = 1
 _NAME_BYTES = 1024
 
 
-class Refused(Exception):
+class CuptiUnusable(Exception):
     """CUPTI cannot be used in this process."""
 
 
@@ -46,11 +46,11 @@ class Tracer:
     def __init__(self) -> None:
         loaded = re.search(r"/.*/libcupti[^/\s]*", Path("/proc/self/maps").read_text())
         if not loaded:
-            raise Refused("this torch does not load libcupti")
+            raise CuptiUnusable("this torch does not load libcupti")
         try:
             self.cupti, self.receiver = ctypes.CDLL(loaded[0]), ctypes.CDLL(str(build_receiver()))
         except (BuildError, OSError) as error:
-            raise Refused(str(error)) from None
+            raise CuptiUnusable(str(error)) from None
         self.receiver.take.restype = c_size_t
         self.receiver.set_reader(self.cupti.cuptiActivityGetNextRecord)
         callbacks = self.receiver.buffer_requested, self.receiver.buffer_completed
@@ -61,7 +61,7 @@ class Tracer:
         if code:
             message = c_char_p()
             self.cupti.cuptiGetResultString(code, byref(message))
-            raise Refused(f"{name}: {(message.value or b'unknown').decode()}")
+            raise CuptiUnusable(f"{name}: {(message.value or b'unknown').decode()}")
 
     @contextlib.contextmanager
     def tracing(self, allocations: bool = False) -> Iterator[list[Activity]]:

@@ -116,7 +116,7 @@ def fill(address: int, byte: int, size: int) -> None:
     call("cuMemsetD8_v2", c_uint64(address), ctypes.c_ubyte(byte), c_size_t(size))
 
 
-class Allocation:
+class RawMemory:
     """Memory straight from the driver, past torch's cache. It is freed with its last tensor."""
 
     def __init__(self, size: int, managed: bool) -> None:

@@ -18,7 +18,7 @@ from slurmbench._host.gpu import Monitor, visible_arch
 from slurmbench._host.paths import IMAGE_VARIABLE
 from slurmbench._kinds.compiled import Compiled
 from slurmbench._measure import driver
-from slurmbench._measure.cupti import Refused
+from slurmbench._measure.cupti import CuptiUnusable
 from slurmbench._measure.driver import Attribute
 from slurmbench._measure.timers import Calls, CuptiTimer, EventTimer, HostTimer
 from slurmbench._model.plan import Plan
@@ -124,7 +124,7 @@ class Machine:
         if self.plan.measure.timer == "auto":
             try:
                 return CuptiTimer(cold)
-            except Refused as reason:
+            except CuptiUnusable as reason:
                 self.warnings.append(f"CUPTI was refused ({reason}), so events time the GPU")
         return EventTimer(cold)
 

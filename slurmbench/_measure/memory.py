@@ -36,7 +36,7 @@ class Buffer:
         if source == "torch":
             self.whole = torch.empty(size, dtype=torch.uint8, device=device)
         else:
-            self.whole = driver.Allocation(size, managed=source == "unified").tensor()
+            self.whole = driver.RawMemory(size, managed=source == "unified").tensor()
         self.bytes = self.whole[self.margin : self.margin + storage_bytes(wanted)]
         self.tensor = self.bytes.view(dtype_of(wanted)).as_strided(wanted.shape, wanted.all_strides)
         if guarded:

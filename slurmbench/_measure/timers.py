@@ -14,7 +14,7 @@ import torch
 
 from slurmbench._host.cpu import seconds_waited
 from slurmbench._measure import driver
-from slurmbench._measure.cupti import MEMORY, Refused, Tracer
+from slurmbench._measure.cupti import MEMORY, CuptiUnusable, Tracer
 from slurmbench._model.samples import Sample
 
 Action = Callable[[], object]
@@ -144,7 +144,7 @@ class CuptiTimer(EventTimer):
         super().__init__(cold)
         self.tracer = Tracer()
         if len(self.take(Calls(self.flush.new_empty(1).zero_), 1)[0].launches) != 1:
-            raise Refused("it recorded no launch")
+            raise CuptiUnusable("it recorded no launch")
 
     def take(
         self, calls: Calls, count: int, gate: float | None = None, allocations: bool = False
@@ -166,7 +166,9 @@ class CuptiTimer(EventTimer):
         trace = [each for each in trace if each.kind != MEMORY and each.name != driver.GATE]
         marks = [index for index, each in enumerate(trace) if each.name == driver.MARK]
         if len(marks) != 2 * count or not all(each.start and each.end for each in trace):
-            raise Refused("CUPTI lost records; if the variant uses a profiler, set measure.timer to events")
+            raise CuptiUnusable(
+                "CUPTI lost records; if the variant uses a profiler, set measure.timer to events"
+            )
         for sample, first, last in zip(samples, marks[::2], marks[1::2], strict=True):
             sample.launches = trace[first + 1 : last]
             if sample.launches:

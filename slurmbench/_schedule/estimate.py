@@ -14,13 +14,13 @@ from slurmbench._model.plan import Case, Plan
 CASE_SECONDS, SCREENED_SECONDS, PROFILED_SECONDS = 0.25, 0.05, 0.8
 
 
-class Estimate(NamedTuple):
+class RoughCost(NamedTuple):
     builds: int  # at most, with an empty cache
     seconds: float
     largest: str | None  # the variant with the most settings in a plain grid, if one has several
 
 
-def estimate(plan: Plan, cases: list[Case], cores: int) -> Estimate:
+def estimate(plan: Plan, cases: list[Case], cores: int) -> RoughCost:
     """For one job."""
     builds: dict[object, tuple[float, float]] = {}  # how many, and the seconds for each
     measuring = 0.0
@@ -48,6 +48,6 @@ def estimate(plan: Plan, cases: list[Case], cores: int) -> Estimate:
         variant for variant, _ in {(c.variant, repr(c.params)) for c in cases if c.part is None}
     )
     largest = next((name for name, count in settings.most_common(1) if count > 1), None)
-    return Estimate(
+    return RoughCost(
         round(sum(count for count, seconds in builds.values() if seconds)), compiling + measuring, largest
     )
