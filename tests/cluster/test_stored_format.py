@@ -54,6 +54,28 @@ def test_a_half_done_run_is_resumed_collected_and_reported(tmp_path, monkeypatch
     assert "native" in slurmbench.report().read_text()
 
 
+@pytest.mark.slow
+def test_a_half_done_search_and_revisions_of_format_2_are_resumed(tmp_path, monkeypatch):
+    shutil.copytree(STORED.with_name("format-2"), tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    [results] = tmp_path.glob("results/*")
+    before, best = pd.read_parquet(results / "results.parquet"), (results / "best.json").read_text()
+    assert list(before.status) == ["ok"] * 6 + ["lost"] * 5
+    shutil.rmtree(results)
+    slurmbench.collect()
+    kept = before.columns.drop("detail")
+    pd.testing.assert_frame_equal(pd.read_parquet(results / "results.parquet")[kept], before[kept])
+    assert json.loads((results / "best.json").read_text()) == json.loads(best)
+
+    assert cli(".", "resume").returncode == 0
+    slurmbench.collect(wait=True)
+    after = slurmbench.load()
+    assert list(after.status) == ["ok"] * 12, list(after.detail)
+    assert list(after.time_ms[:6]) == list(before.time_ms[:6])
+    assert list(after.revision.dropna()) == ["first", "HEAD"] * 2
+    assert "Put the factor first" in (slurmbench.report().parent / "tables/revisions.csv").read_text()
+
+
 def test_its_results_open_without_its_jobs(stored):
     jobs, results = stored
     shutil.rmtree(jobs)
