@@ -49,7 +49,7 @@ def ours(space: Space, times: Times, budget: int, seed: int) -> float:
     strategy = TreeParzen(space, seed)
     taken: set[tuple[object, ...]] = set()
     building: deque[Values] = deque()
-    found = []
+    found: list[float | None] = []
     while len(found) < budget:
         while len(building) < AHEAD and len(taken) < budget:
             setting = strategy.ask(lambda each: tuple(each.values()) not in taken)
