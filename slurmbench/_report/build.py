@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from slurmbench._analysis.diagnoses import MOST_DIAGNOSES, Diagnosis, diagnose
+from slurmbench._analysis.explain import load_lines
 from slurmbench._analysis.load import Results, load_results
-from slurmbench._analysis.parts import split
+from slurmbench._analysis.parts import Part, split
 from slurmbench._model.errors import InputError, suggest
 from slurmbench._report import chapter, charts, exports, folder, page
 from slurmbench._report.chapter import Chapter
@@ -37,7 +39,7 @@ def build(runs: Sequence[Path], formats: Sequence[str], output: Path | None = No
         # The charts come first, so that they are painted while the rest is made.
         of_parts = [charts.of_part(part, looks) for part in parts]
         painter.start([chart for own in (*(each.charts for each in chapters), *of_parts) for chart in own])
-        chapters += [chapter.of_part(*pair) for pair in zip(parts, of_parts, strict=True)]
+        chapters += [chapter.of_part(*each) for each in zip(parts, of_parts, _diagnoses(parts), strict=True)]
 
         stems = _stems(chapters)
         files = {folder.PAGE: page.render(chapters, stems).encode()}
@@ -51,6 +53,15 @@ def build(runs: Sequence[Path], formats: Sequence[str], output: Path | None = No
     output = output or _default_folder(loaded)
     folder.write(output, files)
     return Report(output / folder.PAGE, chapters)
+
+
+def _diagnoses(parts: list[Part]) -> list[list[Diagnosis]]:
+    """For each part. The report has room for only so many, and the last run has the first claim."""
+    found: list[list[Diagnosis]] = []
+    for part in reversed(parts):
+        room = MOST_DIAGNOSES - sum(map(len, found))
+        found.insert(0, diagnose(part, load_lines(part.results.folder), room) if room else [])
+    return found
 
 
 def _default_folder(runs: list[Results]) -> Path:

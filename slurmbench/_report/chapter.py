@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from slurmbench._analysis import failures, matching
+from slurmbench._analysis.diagnoses import Diagnosis
 from slurmbench._analysis.findings import Statement, findings
 from slurmbench._analysis.parts import Part
 from slurmbench._report import tables
@@ -29,15 +30,15 @@ class Chapter:
     charts: list[Chart]
     untimed: pd.DataFrame | None = None
     """From `failures.by_cause`, if any case has no time."""
+    diagnoses: Sequence[Diagnosis] = ()
 
 
-def of_part(part: Part, charts: list[Chart]) -> Chapter:
-    if part.every["timed"].all():
-        return Chapter(part, findings(part), tables.of_part(part), charts)
-    untimed = failures.by_cause(part)
-    return Chapter(
-        part, findings(part), [*tables.of_part(part), cases.untimed(part, untimed)], charts, untimed
-    )
+def of_part(part: Part, charts: list[Chart], diagnoses: Sequence[Diagnosis]) -> Chapter:
+    own, untimed = tables.of_part(part, diagnoses), None
+    if not part.every["timed"].all():
+        untimed = failures.by_cause(part)
+        own.append(cases.untimed(part, untimed))
+    return Chapter(part, findings(part, diagnoses), own, charts, untimed, diagnoses)
 
 
 def side_by_side(parts: Sequence[Part], looks: Looks) -> Chapter:

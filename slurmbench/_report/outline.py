@@ -7,9 +7,10 @@ from functools import cached_property
 
 from slurmbench._analysis import words
 from slurmbench._analysis.findings import TOPICS, Statement
+from slurmbench._analysis.findings.causes import view_of
 from slurmbench._analysis.parts import Part
 from slurmbench._model.status import FAILURES, STATUSES, Status
-from slurmbench._report import provenance
+from slurmbench._report import provenance, reasons
 from slurmbench._report.chapter import Chapter
 from slurmbench._report.chart import Chart
 from slurmbench._report.table import Table
@@ -33,6 +34,10 @@ class VariantView:
     """Its own and those that it is measured against, which its chart shows at first."""
     chart: Chart | None
     own_charts: list[Chart]
+    whys: list[reasons.WhySection]
+    """One for each of its series that is explained."""
+    command: str
+    """That explains it, if the page had no room to."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +70,8 @@ class Outline:
     def evidence(self, statement: Statement) -> str:
         """The anchor of what shows it."""
         anchors = {name: f"{kind}-{stem}" for (kind, name), stem in self.stems.items()}
+        if statement.evidence in self._views:
+            return self._views[statement.evidence]
         anchors["cases"] = anchors.get("all-cases") or f"{self.anchor}-variants"
         anchors["failures"] = f"{self.anchor}-failures" if self.causes else anchors["cases"]
         anchors["provenance"] = f"{self.anchor}-provenance"
@@ -72,6 +79,11 @@ class Outline:
         return anchors.get(statement.evidence) or next(
             near, anchors.get("best" if statement.topic == "params" else "summary", self.anchor)
         )
+
+    @cached_property
+    def _views(self) -> dict[str, str]:
+        """The anchors of the variants' views, by the evidence that names them."""
+        return {view_of(view.name): view.anchor for view in self.variants} if self.chapter.part else {}
 
     @cached_property
     def topics(self) -> dict[str, list[Statement]]:
@@ -135,22 +147,30 @@ class Outline:
         named = [
             (s, names) for s, names in named if len(names) <= MOST_NAMED or s.topic in ("right", "warning")
         ]
+        # A view has its own causes in full, so it does without the sentences on them.
+        summaries = {view_of(each.case["variant"]) for each in self.chapter.diagnoses}
+        named = [(s, names) for s, names in named if s.evidence not in summaries]
+        on_gpu = part.best[part.best["on_gpu"]].groupby("variant")["series"].nunique()
         peers = part.standings.groupby("variant")["peer"].unique()
         views = []
         for variant, rows in part.cases[["variant", "series", "label"]].groupby("variant", sort=False):
             own, table = set(rows["series"]), tables[f"cases-{variant}"]
             names = {variant, *own, *rows["label"]}
             rivals = {peer for peer in [part.baseline, *peers.get(variant, [])] if isinstance(peer, str)}
+            anchor = f"variant-{self.stems['table', table.name].replace('cases-', '', 1)}"
+            diagnoses = [each for each in self.chapter.diagnoses if each.case["variant"] == variant]
             views.append(
                 VariantView(
                     variant,
-                    f"variant-{self.stems['table', table.name].replace('cases-', '', 1)}",
+                    anchor,
                     table,
                     _row(tables["summary"], variant, names),
                     [statement for statement, mentioned in named if mentioned & names],
                     sorted(own) + sorted(rivals - own),
                     main,
                     [chart for chart in charts if own.intersection(chart.series)],
+                    [reasons.section(part, each, f"line-{anchor}.{i}") for i, each in enumerate(diagnoses)],
+                    reasons.command(part, variant) if len(diagnoses) < on_gpu.get(variant, 0) else "",
                 )
             )
         return views

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+from slurmbench._analysis.diagnoses import Diagnosis
 from slurmbench._analysis.findings import causes, cautions, costs, history, params, scaling, speed
 from slurmbench._analysis.findings.statement import TOPICS, Statement
 from slurmbench._analysis.parts import Part
@@ -9,8 +12,9 @@ from slurmbench._analysis.parts import Part
 __all__ = ["TOPICS", "Statement", "findings"]
 
 
-def findings(part: Part) -> list[Statement]:
+def findings(part: Part, diagnoses: Sequence[Diagnosis] = ()) -> list[Statement]:
     """In the order of TOPICS."""
-    modules = (speed, history, costs, cautions, causes, params, scaling)
+    modules = (speed, history, costs, cautions, params, scaling)
     found = [statement for module in modules for statement in module.findings(part)]
+    found += causes.findings(part, diagnoses)
     return sorted(found, key=lambda statement: list(TOPICS).index(statement.topic))

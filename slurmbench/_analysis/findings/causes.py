@@ -1,79 +1,110 @@
-"""Sentences on what bounds each kernel, at the point where the variants are set side by side."""
+"""Sentences on what limits each kernel, and why it trails its rival: the top causes of its diagnosis."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
-import pandas as pd
-
-from slurmbench._analysis import bounds, words
+from slurmbench._analysis import words
+from slurmbench._analysis.diagnoses import Diagnosis, in_a_sentence
+from slurmbench._analysis.explain import Explanation
 from slurmbench._analysis.findings.statement import Statement
 from slurmbench._analysis.parts import Part
 
-# For each bound: the words for it, the column that shows it, and what that column is.
-_EVIDENCE = {
-    "compute": ("compute", "compute_share", "of the measured peak"),
-    "memory bandwidth": ("memory bandwidth", "memory_share", "of the measured bandwidth"),
-    "launch": ("the cost of launching", "", f"under {bounds.LAUNCH_BOUND_MS * 1e3:.0f} µs a launch"),
-    "idle SMs": ("idle SMs", "sm_efficiency", "SM efficiency"),
-    "low occupancy": ("low occupancy", "achieved_occupancy", "achieved"),
-    **{name: (name, "stall_share", "of warp cycles stalled") for name in bounds.STALLS.values()},
-}
+MOST_GAPS = 6  # each variant's view has its own
+MOST_FIGURES = 2  # of a cause's evidence
 
 
-def findings(part: Part) -> Iterator[Statement]:
-    best = bounds.with_bounds(part.best)
-    if best.empty:
-        return
-    largest = best[best["point"] == part.common_point].sort_values("value", kind="stable")
-    opening = f"At {largest['where'].iloc[0]}, " if len(part.points) > 1 else ""
-    for evidence, text in _causes(largest):
-        yield Statement("why", evidence, opening + text if opening else text[0].upper() + text[1:])
-    yield from _notes(part, best, largest)
+def findings(part: Part, diagnoses: Sequence[Diagnosis]) -> Iterator[Statement]:
+    yield from _gaps(part, diagnoses)
+    yield from _limits(part, diagnoses)
+    yield from _on_the_cpu(part)
+    yield from _notes(part, diagnoses)
 
 
-def _causes(largest: pd.DataFrame) -> Iterator[tuple[str, str]]:
-    for bound, (title, column, meaning) in _EVIDENCE.items():
-        rows = largest[largest["bound"] == bound]
-        if bound == "compute":
-            busy = rows[~(rows["compute_share"] >= bounds.SATURATED)]
-            rows = rows.drop(busy.index)
-            if not busy.empty:
-                yield "counters", f"bound by the tensor pipe: {_shares(busy, 'tensor_share', 'busy')}."
-        if not rows.empty:
-            evidence = "roofline" if column in ("compute_share", "memory_share") else "counters"
-            shown = _shares(rows, column, meaning) if column else f"{words.names(rows['label'])}, {meaning}"
-            yield evidence, f"bound by {title}: {shown}."
-    unexplained = largest[(largest["bound"] == "") & largest["compute_share"].notna()]
-    for has_counters, rows in unexplained.groupby(unexplained["profiler"] != ""):
-        reason = "and the counters that were read do not" if has_counters else "with no counters to"
-        shares = _shares(rows, "compute_share", "of the measured peak")
-        yield "roofline", f"below the ceilings, {reason} say why: {shares}."
+def view_of(variant: str) -> str:
+    """The evidence of a statement that a variant's own view shows."""
+    return f"why-{variant}"
 
 
-def _notes(part: Part, best: pd.DataFrame, largest: pd.DataFrame) -> Iterator[Statement]:
-    launch_bound = best[(best["bound"] == "launch") & ~best.index.isin(largest.index)]
-    if not launch_bound.empty:
-        points = words.count(launch_bound["point"].nunique(), "other point")
-        yield Statement(
-            "why",
-            "cases",
-            f"At {points}, the cost of launching bounds {words.names(launch_bound['series'])}.",
-        )
-    on_gpu = best[best["on_gpu"]]
+def _at(part: Part, where: str, text: str) -> str:
+    if len(part.points) > 1:
+        return f"At {where}, {text}"
+    return text[0].upper() + text[1:]
+
+
+def _gaps(part: Part, diagnoses: Sequence[Diagnosis]) -> Iterator[Statement]:
+    behind = [(each.case, each.rival, each.gap) for each in diagnoses if each.gap and each.rival is not None]
+    for case, rival, gap in behind[:MOST_GAPS]:
+        slower = words.relative(rival["time_ms"] / case["time_ms"])
+        text = f"{words.name(case['label'])} is {slower} than {words.name(rival['label'])}. {_reason(gap)}"
+        yield Statement("why", view_of(case["variant"]), _at(part, case["where"], text))
+    if rest := [case for case, _, _ in behind[MOST_GAPS:]]:
+        text = f"For the gap of {words.names(case['label'] for case in rest)}, see each one's view."
+        yield Statement("why", view_of(rest[0]["variant"]), text)
+
+
+def _reason(gap: Explanation) -> str:
+    if not gap.causes:
+        return "Nothing that was measured explains that."
+    top = gap.causes[0]
+    cause = in_a_sentence(top) + (f", at {words.clean(top.file)}:{top.line}" if top.file else "")
+    if not gap.explained:
+        return f"What was measured does not explain most of that; a part is {cause}."
+    figures = words.clean("; ".join(top.evidence.split("; ")[:MOST_FIGURES]))
+    return f"The likeliest cause is {cause}" + (f" ({figures})." if figures else ".")
+
+
+def _limits(part: Part, diagnoses: Sequence[Diagnosis]) -> Iterator[Statement]:
+    """A sentence for each point and top cause. Those that have none come last."""
+    groups: dict[tuple[str, str], list[Diagnosis]] = defaultdict(list)
+    for each in diagnoses:
+        known = each.limits.explained and each.limits.causes
+        groups[each.case["where"], in_a_sentence(each.limits.causes[0]) if known else ""].append(each)
+    for (where, cause), group in sorted(groups.items(), key=lambda item: (not item[0][1], -len(item[1]))):
+        if cause:
+            text = f"bound by {cause}: {_shares(group)}."
+        else:
+            labels = words.names(each.case["label"] for each in group)
+            text = f"what was measured does not explain most of the time of {labels}."
+        yield Statement("why", view_of(group[0].case["variant"]), _at(part, where, text))
+
+
+def _shares(group: Sequence[Diagnosis]) -> str:
+    shares = [(each.case["label"], each.limits.causes[0].cost_ms / each.limits.time_ms) for each in group]
+    at_roof = group[0].limits.causes[0].cause == "at_roof"
+    return _listed(shares, "of the measured ceiling" if at_roof else "of its time, by estimate")
+
+
+def _listed(shares: list[tuple[str, float]], meaning: str) -> str:
+    """'a (81% of the peak), b (64%) and c (52%)'"""
+    shown = (
+        f"{words.name(label)} ({words.percent(share)}{'' if index else ' ' + meaning})"
+        for index, (label, share) in enumerate(sorted(shares, key=lambda each: -each[1]))
+    )
+    return words.listing(shown, 6)
+
+
+def _on_the_cpu(part: Part) -> Iterator[Statement]:
+    """A CPU has no counters here, so all that can be said is how near its ceiling a kernel comes."""
+    best = part.best
+    rows = best[~best["on_gpu"] & best["peak_holds"] & (best["point"] == part.common_point)]
+    shares = (rows["tflops"] * 1e12 / rows["peak_flops"]).dropna()
+    if not shares.empty:
+        listed = _listed(list(zip(rows.loc[shares.index, "label"], shares, strict=True)), "of it")
+        text = f"against the CPU's measured peak: {listed}."
+        yield Statement("why", "roofline", _at(part, rows["where"].iloc[0], text))
+
+
+def _notes(part: Part, diagnoses: Sequence[Diagnosis]) -> Iterator[Statement]:
+    on_gpu = part.best[part.best["on_gpu"]]
+    left_out = on_gpu.loc[~on_gpu["series"].isin([each.case["series"] for each in diagnoses]), "series"]
+    if not left_out.empty:
+        text = f"The report has no room to explain {words.names(left_out, 4)}; slurmbench explain does."
+        yield Statement("why", "cases", text)
     for detail in list(dict.fromkeys(on_gpu.loc[on_gpu["profile_detail"] != "", "profile_detail"]))[:1]:
         yield Statement("why", "cases", f"Counters are missing: {detail}")
     if not on_gpu.empty and part.manifest.profile.tool == "none":
         yield Statement(
             "why", "provenance", "Counters were not read; add profile: {tool: auto} to the config."
         )
-
-
-def _shares(rows: pd.DataFrame, column: str, meaning: str) -> str:
-    """'a (81% of the peak), b (64%) and c (52%)'"""
-    rows = rows.sort_values(column, ascending=False, kind="stable")
-    shown = (
-        f"{words.name(label)} ({words.percent(share)}{'' if index else ' ' + meaning})"
-        for index, (label, share) in enumerate(zip(rows["label"], rows[column], strict=True))
-    )
-    return words.listing(shown, 6)

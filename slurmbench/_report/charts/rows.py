@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from slurmbench._analysis import bounds, ranking, words
+from slurmbench._analysis import ranking, words
 from slurmbench._analysis.findings.statement import UNTIMED
 from slurmbench._analysis.parts import Part
 from slurmbench._model.columns import APPROXIMATE
@@ -109,7 +109,10 @@ def counters(part: Part, looks: Looks) -> Iterator[Chart]:
     if point is None:
         return
     cases = cases[cases["point"] == point]
-    cases = bounds.with_bounds(cases if len(cases) <= MOST_ROWS else ranking.fastest_settings(cases))
+    cases = cases if len(cases) <= MOST_ROWS else ranking.fastest_settings(cases)
+    counted = cases["dram_read_throughput"] + cases["dram_write_throughput"]
+    derived = (cases["dram_read_bytes"] + cases["dram_write_bytes"]) / cases["time_ms"] * 1e3
+    cases = cases.assign(dram_throughput=counted.fillna(derived))
     for (name, title), wanted in _COUNTERS.items():
         shown = [panel for panel in wanted if (cases[panel[1]] > 0).any()]
         columns = [column for _, column, _ in shown]

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import pandas as pd
 
-from slurmbench._analysis import bounds, ranking, tuning, words
+from slurmbench._analysis import ranking, tuning, words
 from slurmbench._analysis.parts import PHASES, Part
 from slurmbench._model.columns import APPROXIMATE, METRICS
 from slurmbench._model.status import FAILURES
@@ -59,9 +59,9 @@ def _status(rows: pd.DataFrame) -> Column:
     )
 
 
-def per_variant(part: Part) -> Iterator[Table]:
-    """The settings that a search rejected are only counted."""
-    cases = bounds.with_bounds(part.every).assign(over_peer=ranking.over_library(part.cases))
+def per_variant(part: Part, limits: Mapping[str, str]) -> Iterator[Table]:
+    """The settings that a search rejected are only counted. `limits` is from `main_limits`."""
+    cases = part.every.assign(over_peer=ranking.over_library(part.cases))
     for variant, rows in cases.groupby("variant", sort=False):
         caption = _about(part, variant, rows)
         rows = _listed(rows)
@@ -93,7 +93,7 @@ def per_variant(part: Part) -> Iterator[Table]:
             ),
             of_numbers(rows, "launches", "launch_count", 0),
             of_numbers(rows, "threads", "cpu_threads", 0) if "threads" not in params else Column("", []),
-            Column("bound by", rows["bound"].tolist()),
+            Column("bound by", [limits.get(case_id) for case_id in rows["case_id"]]),
             *(_metric(rows, metric, unit) for metric, unit in METRICS.items()),
             Column("flags", [" ".join(flags) for flags in rows["flags"]]),
             Column("case", rows["case_id"].tolist(), key="case_id"),

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from slurmbench._analysis import bounds, ranking
+from collections.abc import Mapping
+
+from slurmbench._analysis import ranking
 from slurmbench._analysis.parts import Part
 from slurmbench._report.table import Column, Table, filled
 from slurmbench._report.tables.columns import (
@@ -18,13 +20,14 @@ from slurmbench._report.tables.columns import (
 )
 
 
-def summary(part: Part) -> Table:
+def summary(part: Part, limits: Mapping[str, str]) -> Table:
+    """`limits` is from `main_limits`."""
     if len(part.points) == 1:
-        return _ranking(part)
+        return _ranking(part, limits)
     rows = ranking.summary(part.cases, part.standings)
-    best = bounds.with_bounds(part.best)
+    best = part.best
     largest = best[best["point"] == part.common_point]
-    bound = dict(zip(zip(largest["problem"], largest["series"], strict=True), largest["bound"], strict=True))
+    bound = {(row.problem, row.series): limits.get(row.case_id) for row in largest.itertuples()}
     keys = of_problem(part, rows)
     columns = [
         *keys,
@@ -46,11 +49,9 @@ def summary(part: Part) -> Table:
     return Table("summary", "Summary", caption + across_problems(part), filled(columns), len(keys) + 1)
 
 
-def _ranking(part: Part) -> Table:
+def _ranking(part: Part, limits: Mapping[str, str]) -> Table:
     """The summary of a run with one point: every case, fastest first. Of a search, only its leaders."""
-    rows = bounds.with_bounds(part.cases[~part.cases["rejected"] & ~part.cases["outranked"]]).join(
-        part.standings["outcome"]
-    )
+    rows = part.cases[~part.cases["rejected"] & ~part.cases["outranked"]].join(part.standings["outcome"])
     rows["over_peer"] = ranking.over_library(rows)
     order = {problem: index for index, problem in enumerate(ranking.problems(rows))}
     rows = rows.assign(order=rows["problem"].map(order)).sort_values(["order", "time_ms"], kind="stable")
@@ -67,6 +68,6 @@ def _ranking(part: Part) -> Table:
         of_numbers(rows, "TFLOP/s", "tflops"),
         of_numbers(rows, "memory (MiB)", "peak_memory_bytes", unit=MIB),
         *of_errors(rows),
-        Column("bound by", rows["bound"].tolist()),
+        Column("bound by", [limits.get(case_id) for case_id in rows["case_id"]]),
     ]
     return Table("summary", "Summary", MARKS + across_problems(part), filled(columns), len(keys) + 1)
