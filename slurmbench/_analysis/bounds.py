@@ -1,15 +1,5 @@
-"""When a tensor pipe counts as idle."""
+"""Only `explain` still imports this name from here."""
 
-from __future__ import annotations
+from slurmbench._analysis.tensor_pipe import IDLE_TENSOR_PIPE
 
-import pandas as pd
-
-# On an H200, ncu reads up to 1.5% for kernels that have no tensor instruction.
-IDLE_TENSOR_PIPE = 0.03
-BRIEF_MS = 0.01  # in a shorter call, even real tensor work can read that little
-
-
-def idle_tensor_cores(cases: pd.DataFrame) -> pd.DataFrame:
-    """The cases of variants declared to use tensor cores whose tensor pipe was measured as idle."""
-    idle = (cases["tensor_utilization"] < IDLE_TENSOR_PIPE) & (cases["time_ms"] >= BRIEF_MS)
-    return cases[cases["tensor_cores"] & idle]
+__all__ = ["IDLE_TENSOR_PIPE"]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import shlex
 from dataclasses import dataclass
+from pathlib import Path
 
 from slurmbench._analysis import words
 from slurmbench._analysis.diagnoses import Diagnosis
@@ -94,22 +95,28 @@ def section(part: Part, diagnosis: Diagnosis, anchor: str) -> WhySection:
 
 
 def command(part: Part, variant: str, *options: str) -> str:
-    return shlex.join(["slurmbench", "explain", variant, *options, "--run", words.clean(part.manifest.run)])
+    """For the folder where the report was made. It names the results by path, as they may be a copy."""
+    folder, here = part.results.folder.absolute(), Path.cwd()
+    run = folder.relative_to(here) if folder.is_relative_to(here) else folder
+    return shlex.join(["slurmbench", "explain", variant, *options, "--run", words.clean(str(run))])
 
 
 def _command(part: Part, diagnosis: Diagnosis) -> str:
     """The one that gives the same answer in a terminal."""
-    case = diagnosis.case
-    options = [] if diagnosis.rival is None else ["--against", diagnosis.rival["variant"]]
+    case, rival = diagnosis.case, diagnosis.rival
+    options = [] if rival is None else ["--against", rival["variant"]]
     setting = {axis: part.points.loc[case["point"], axis] for axis in part.points}
-    overrides = json.loads(case["override"] or "{}")
     # An override stands in for the point's value, and tells the series of one variant apart.
-    setting |= {
-        key: overrides[key] for key in overrides if key in setting or case["series"] != case["variant"]
-    }
+    for side in (side for side in (rival, case) if side is not None):
+        overrides = json.loads(side["override"] or "{}")
+        is_swept = side["series"] != side["variant"]
+        setting |= {key: value for key, value in overrides.items() if key in setting or is_swept}
+    timed = part.points.loc[part.best.loc[part.best["variant"] == case["variant"], "point"]]
     for key, value in setting.items():
-        text = words.assignments({key: value})
-        options += ["--at", text] if text and "," not in text else []  # to --at, a comma parts two settings
+        if value is None and (key not in timed or timed[key].isna().all()):
+            continue  # --at knows only the axes that the variant has a value of
+        text = f"{words.clean(key)}={words.value_text(value)}"
+        options += [] if "," in text else ["--at", text]  # to --at, a comma parts two settings
     return command(part, case["variant"], *options)
 
 

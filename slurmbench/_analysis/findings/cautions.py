@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from slurmbench._analysis import axes, bounds, trends, words
+from slurmbench._analysis import axes, tensor_pipe, trends, words
 from slurmbench._analysis.findings.statement import UNTIMED, Statement
 from slurmbench._analysis.parts import BEATEN, Part, flagged
 from slurmbench._model.status import UNFINISHED, Flag
@@ -100,14 +100,14 @@ def _approximations(cases: pd.DataFrame) -> Iterator[Statement]:
 
 
 def _tensor_cores(part: Part, timed: pd.DataFrame) -> Iterator[tuple[str, str]]:
-    for variant, rows in bounds.idle_tensor_cores(timed).groupby("variant", sort=False):
+    for variant, rows in tensor_pipe.idle_tensor_cores(timed).groupby("variant", sort=False):
         text = f"its tensor pipe was idle in {words.count(len(rows), 'case')}"
         text += f" (at most {words.percent(rows['tensor_utilization'].max())} busy)"
         yield "counters", f"{words.name(variant)} is declared to use tensor cores, but {text}."
     voltas = [words.clean(job.gpu.name) for job in part.manifest.jobs if job.gpu and job.gpu.arch == VOLTA]
     for variant, rows in timed[timed["device"].isin(voltas)].groupby("variant", sort=False):
         # An older Triton does use them, which the counters would show.
-        used = (rows["tensor_utilization"] >= bounds.IDLE_TENSOR_PIPE).any()
+        used = (rows["tensor_utilization"] >= tensor_pipe.IDLE_TENSOR_PIPE).any()
         if part.declared(variant).triton and not used:
             text = f"is written in Triton, and current Triton uses no tensor cores on sm_{VOLTA}"
             yield "provenance", f"{words.name(variant)} {text}: any matrix products ran on the plain cores."
