@@ -18,7 +18,7 @@ from slurmbench._report.table import Table
 FileStems = dict[tuple[str, str], str]  # by "figure" or "table", and the name
 MOST_CAUSES, MOST_CASES_OF_CAUSE = 50, 10  # the table under them has all
 # Under the answer, the first screen has at most so many sentences on each of these topics.
-FIRST_SCREEN = {"history": 3, "fastest": 3, "cost": 1, "params": 1, "right": 3}
+FIRST_SCREEN = {"history": 3, "fastest": 3, "cost": 1, "params": 1, "why": 1, "right": 3}
 MOST_NAMED = 4  # a sentence that names more variants is not about any one of them, unless it is a caution
 
 
@@ -103,6 +103,8 @@ class Outline:
         rest = [each for each in self.chapter.findings if each not in self.answer]
         # What overrides cost in accuracy is by design, and no news.
         rest = [each for each in rest if each.evidence != "error"]
+        # Of why a kernel is slow, only a cause is an answer.
+        rest = [each for each in rest if each.topic != "why" or each.evidence in self._views]
         return [
             each
             for topic, most in FIRST_SCREEN.items()

@@ -12,6 +12,7 @@ import pandas as pd
 from slurmbench._analysis.load import Results
 from slurmbench._analysis.parts import make_part
 from slurmbench._model.columns import COUNTERS, METRIC_COLUMNS, RESULT_COLUMNS
+from slurmbench._model.lines import LINE_COLUMNS, LINES, SOURCES, line_unit
 from slurmbench._model.manifest import Manifest
 from slurmbench._model.stats import median_interval
 from slurmbench._model.status import STATUSES
@@ -221,3 +222,20 @@ def revised(times, points=({"n": 1},)):
         for index in range(len(times))
     ]
     return rows, {"revisions": {"v": commits}}
+
+
+def counted(row, **figures):
+    """Rows of metrics.parquet for a case that is one launch."""
+    figures = {"duration": row["time_ms"] / 1e3} | figures
+    return [(row["case_id"], "ncu", 0, "k", name, name, float(value), "") for name, value in figures.items()]
+
+
+def save_lines(folder, counters, texts):
+    """`counters` has the metrics of each (case_id, file, line)."""
+    rows = [
+        (*place, metric, float(value), line_unit(metric), "k.ncu-rep")
+        for place, metrics in counters.items()
+        for metric, value in metrics.items()
+    ]
+    pd.DataFrame(rows, columns=list(LINE_COLUMNS)).to_parquet(folder / LINES)
+    pd.DataFrame({"file": list(texts), "text": list(texts.values())}).to_parquet(folder / SOURCES)

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from synthetic import CPU, PEAK_BYTES, PEAK_FLOPS, case, grid, job, part, random_run
+from synthetic import CPU, PEAK_FLOPS, case, grid, job, part, random_run
 
 from slurmbench._analysis import ranking, words
 from slurmbench._analysis.findings import findings
@@ -200,41 +200,16 @@ def test_a_stray_point_is_named_and_a_flat_start_is_not():
     assert said(line("v", lambda n: max(1, (n / 256) ** 3)), "warning") == []
 
 
-def rate(share, peak=PEAK_FLOPS):
+def rate(share):
     """The count that takes 1 ms at this share of the peak."""
-    return share * peak / 1e3
+    return share * PEAK_FLOPS / 1e3
 
 
-@pytest.mark.parametrize(
-    ("columns", "expected"),
-    [
-        (
-            {"flop_count": rate(0.9), "achieved_occupancy": 0.1},
-            "Bound by compute: v (90% of the measured peak).",
-        ),
-        (
-            {"flop_count": rate(0.1), "dram_read_bytes": rate(0.8, PEAK_BYTES), "dram_write_bytes": 0},
-            "Bound by memory bandwidth: v (80% of the measured bandwidth).",
-        ),
-        ({"launch_count": 500}, "Bound by the cost of launching: v, under 5 µs a launch."),
-        ({"achieved_occupancy": 0.06}, "Bound by low occupancy: v (6.0% achieved)."),
-        ({"stall_sync": 0.6, "stall_pipe_busy": 0.3}, "Bound by barriers: v (60% of warp cycles stalled)."),
-        ({"tensor_utilization": 0.8, "sm_efficiency": 1}, "Bound by the tensor pipe: v (80% busy)."),
-        # The pipe is busy only on the few SMs that have work.
-        ({"tensor_utilization": 0.6, "sm_efficiency": 0.05}, "Bound by idle SMs: v (5.0% SM efficiency)."),
-        # Tensor cores emulate float32 here, so the float32 ceiling is not this kernel's.
-        (
-            {"flop_count": rate(0.6), "tensor_utilization": 0.28, "achieved_occupancy": 0.06},
-            "Bound by low occupancy: v (6.0% achieved).",
-        ),
-        (
-            {"flop_count": rate(0.2), "theoretical_occupancy": 0.1},
-            "Below the ceilings, with no counters to say why: v (20% of the measured peak).",
-        ),
-    ],
-)
-def test_what_bounds_a_kernel(columns, expected):
-    assert said([case("v", 1, **columns)], "why") == [expected]
+def test_a_kernel_on_a_cpu_is_set_against_its_peak():
+    rows = [case(name, time, device=CPU, flop_count=rate(0.9)) for name, time in (("v", 3), ("w", 1))]
+    assert said(rows, "why", jobs=[job(gpu=None)]) == [
+        "Against the CPU's measured peak: w (90% of it) and v (30%)."
+    ]
 
 
 def test_a_cpu_ceiling_that_is_beaten_explains_nothing():

@@ -8,6 +8,8 @@ import pytest
 from harness import ROOT
 from synthetic import case, grid, part
 
+from slurmbench._analysis.diagnoses import diagnose
+from slurmbench._analysis.explain import load_lines
 from slurmbench._analysis.load import load_results
 from slurmbench._analysis.parts import make_part
 from slurmbench._report import chapter
@@ -17,7 +19,7 @@ pytestmark = pytest.mark.slow
 
 
 def tables_of(run):
-    return chapter.of_part(run, []).tables
+    return chapter.of_part(run, [], diagnose(run, load_lines(run.results.folder))).tables
 
 
 @pytest.fixture(scope="module")

@@ -35,12 +35,14 @@ def _at(part: Part, where: str, text: str) -> str:
 
 def _gaps(part: Part, diagnoses: Sequence[Diagnosis]) -> Iterator[Statement]:
     behind = [(each.case, each.rival, each.gap) for each in diagnoses if each.gap and each.rival is not None]
+    # The first goes on the first screen, so it is of a kernel that the user is working on.
+    behind.sort(key=lambda each: (bool(each[0]["library"]), each[0]["variant"] == part.baseline))
     for case, rival, gap in behind[:MOST_GAPS]:
         slower = words.relative(rival["time_ms"] / case["time_ms"])
         text = f"{words.name(case['label'])} is {slower} than {words.name(rival['label'])}. {_reason(gap)}"
         yield Statement("why", view_of(case["variant"]), _at(part, case["where"], text))
     if rest := [case for case, _, _ in behind[MOST_GAPS:]]:
-        text = f"For the gap of {words.names(case['label'] for case in rest)}, see each one's view."
+        text = f"Further gaps are explained under Variants: {words.names(case['label'] for case in rest)}."
         yield Statement("why", view_of(rest[0]["variant"]), text)
 
 
