@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from slurmbench._analysis import ranking
+from slurmbench._analysis import ranking, words
 from slurmbench._analysis.excerpts import Excerpt, costliest_lines
 from slurmbench._analysis.explain import Explanation, RankedCause, SourceLines, explain_case
 from slurmbench._analysis.explain.rank import SAME_TIME
 from slurmbench._analysis.parts import Part
 
-# In one report. Each takes some 50 ms and up to 20 kB of the page, so not every case can have one.
+# In one report. Each takes some 100 ms and up to 20 kB of the page, so not every case can have one.
 MOST_DIAGNOSES = 48
 
 
@@ -28,6 +28,18 @@ class Diagnosis:
     """None, as is `gap`, if no variant is clearly faster on the same problem and device."""
     gap: Explanation | None
     excerpts: list[Excerpt]
+
+    @property
+    def main_limit(self) -> RankedCause | None:
+        """What to call it bound by, if the causes explain most of its time.
+
+        A fault that its faster rival has as much of is passed over: a reader would take it for the reason.
+        """
+        causes = self.limits.causes if self.limits.explained else []
+        if self.gap:
+            differing = {"at_roof", *(cause.cause for cause in self.gap.causes)}
+            causes = [cause for cause in causes if cause.cause in differing]
+        return causes[0] if causes else None
 
 
 def diagnose(part: Part, lines: SourceLines, most: int = MOST_DIAGNOSES) -> list[Diagnosis]:
@@ -50,12 +62,14 @@ def diagnose(part: Part, lines: SourceLines, most: int = MOST_DIAGNOSES) -> list
 
 
 def main_limits(diagnoses: Sequence[Diagnosis]) -> dict[str, str]:
-    """By case_id, its top cause in a few words, where the causes explain most of its time."""
-    return {
-        each.case["case_id"]: in_a_sentence(each.limits.causes[0])
-        for each in diagnoses
-        if each.limits.explained and each.limits.causes
-    }
+    """By case_id, in a few words."""
+    return {each.case["case_id"]: in_a_sentence(each.main_limit) for each in diagnoses if each.main_limit}
+
+
+def figures(cause: RankedCause) -> list[tuple[str, str, str]]:
+    """Its evidence: each label, its value, and the rival's or nothing."""
+    parted = (figure.partition(": ") for figure in words.clean(cause.evidence).split("; ") if figure)
+    return [(label, *values.partition(" against ")[::2]) for label, _, values in parted]
 
 
 def in_a_sentence(cause: RankedCause) -> str:

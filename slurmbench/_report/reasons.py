@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from slurmbench._analysis import words
-from slurmbench._analysis.diagnoses import Diagnosis
+from slurmbench._analysis.diagnoses import Diagnosis, figures
 from slurmbench._analysis.excerpts import CodeLine, shortened
 from slurmbench._analysis.explain import Explanation, RankedCause
 from slurmbench._analysis.explain.estimate import many, size
@@ -132,16 +132,11 @@ def _causes(
 
 def _card(cause: RankedCause, at_stake: float, whole: str, anchors: dict[tuple[str, int], str]) -> CauseCard:
     share = min(1.0, cause.cost_ms / at_stake)
-    figures = []
-    for figure in filter(None, words.clean(cause.evidence).split("; ")):
-        label, _, values = figure.partition(": ")
-        own, _, rivals = values.partition(" against ")
-        figures.append((label, own, rivals))
     return CauseCard(
         cause.title,
         f"about {words.duration(cause.cost_ms)}, {words.percent(share)} of the {whole}",
         share,
-        figures,
+        figures(cause),
         f"{words.clean(cause.file)}:{cause.line}" if cause.file else "",
         anchors.get((cause.file or "", cause.line or 0), ""),
         shortened(cause.code or ""),

@@ -94,9 +94,9 @@ def test_fused_trails_vanilla_by_its_traffic_and_not_by_the_occupancy_that_both_
     (fused,) = [each for each in diagnoses if each.case["variant"] == "fused"]
     assert fused.rival["variant"] == "vanilla"
     assert fused.gap.causes[0].cause == "redundant_traffic"
-    (sentence,) = [text for text in why(run, diagnoses) if "fused is" in text]
-    assert "redundant traffic" in sentence
-    assert "occupancy" not in sentence
+    assert fused.main_limit.cause == "redundant_traffic"
+    sentences = [text for text in why(run, diagnoses) if "fused" in text]
+    assert ["redundant traffic" in text and "occupancy" not in text for text in sentences] == [True, True]
 
 
 def test_the_rival_is_a_faster_baseline_or_else_the_fastest_on_the_same_problem(tmp_path):

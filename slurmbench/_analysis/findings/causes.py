@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from slurmbench._analysis import words
-from slurmbench._analysis.diagnoses import Diagnosis, in_a_sentence
+from slurmbench._analysis.diagnoses import Diagnosis, figures, in_a_sentence
 from slurmbench._analysis.explain import Explanation
 from slurmbench._analysis.findings.statement import Statement
 from slurmbench._analysis.parts import Part
@@ -53,29 +53,32 @@ def _reason(gap: Explanation) -> str:
     cause = in_a_sentence(top) + (f", at {words.clean(top.file)}:{top.line}" if top.file else "")
     if not gap.explained:
         return f"What was measured does not explain most of that; a part is {cause}."
-    figures = words.clean("; ".join(top.evidence.split("; ")[:MOST_FIGURES]))
-    return f"The likeliest cause is {cause}" + (f" ({figures})." if figures else ".")
+    differing = [
+        f"{label}: {own} against {rivals}" for label, own, rivals in figures(top) if rivals not in ("", own)
+    ]
+    shown = "; ".join(differing[:MOST_FIGURES])
+    return f"The likeliest cause is {cause}" + (f" ({shown})." if shown else ".")
 
 
 def _limits(part: Part, diagnoses: Sequence[Diagnosis]) -> Iterator[Statement]:
-    """A sentence for each point and top cause. Those that have none come last."""
+    """A sentence for each point and main limit. Those that are not explained come last."""
     groups: dict[tuple[str, str], list[Diagnosis]] = defaultdict(list)
     for each in diagnoses:
-        known = each.limits.explained and each.limits.causes
-        groups[each.case["where"], in_a_sentence(each.limits.causes[0]) if known else ""].append(each)
+        if each.main_limit or not each.limits.explained:
+            groups[each.case["where"], in_a_sentence(each.main_limit) if each.main_limit else ""].append(each)
     for (where, cause), group in sorted(groups.items(), key=lambda item: (not item[0][1], -len(item[1]))):
-        if cause:
-            text = f"bound by {cause}: {_shares(group)}."
+        if limit := group[0].main_limit:
+            meaning = "of the measured ceiling" if limit.cause == "at_roof" else "of its time, by estimate"
+            shares = [
+                (each.case["label"], each.main_limit.cost_ms / each.limits.time_ms)
+                for each in group
+                if each.main_limit
+            ]
+            text = f"bound by {cause}: {_listed(shares, meaning)}."
         else:
             labels = words.names(each.case["label"] for each in group)
             text = f"what was measured does not explain most of the time of {labels}."
         yield Statement("why", view_of(group[0].case["variant"]), _at(part, where, text))
-
-
-def _shares(group: Sequence[Diagnosis]) -> str:
-    shares = [(each.case["label"], each.limits.causes[0].cost_ms / each.limits.time_ms) for each in group]
-    at_roof = group[0].limits.causes[0].cause == "at_roof"
-    return _listed(shares, "of the measured ceiling" if at_roof else "of its time, by estimate")
 
 
 def _listed(shares: list[tuple[str, float]], meaning: str) -> str:
