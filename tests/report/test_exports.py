@@ -88,7 +88,7 @@ def test_latex_is_escaped(text, escaped):
 
 def test_a_variant_s_table_converts_units():
     measured = {"peak_memory_bytes": 3 * 2**20, "achieved_occupancy": 0.25, "gld_throughput": 2e9}
-    (table,) = cases.per_variant(part([case("v", 2, params={"tile": 16}, **measured)]))
+    (table,) = cases.per_variant(part([case("v", 2, params={"tile": 16}, **measured)]), {})
     shown = {column.title: column.texts[0] for column in table.columns}
     expected = {"memory (MiB)": "3.00", "achieved_occupancy (%)": "25.0", "gld_throughput (GB/s)": "2.00"}
     assert shown.items() >= expected.items()
@@ -101,7 +101,7 @@ def test_every_setting_has_its_speedup_over_the_library():
     rows = [case("v", time, params={"tile": time}) for time in (1, 4)]
     rows += [case("torch", 2), case("torch_wrong", status="incorrect")]
     libraries = {name: {"library": True} for name in ("torch", "torch_wrong")}
-    table = summary.summary(part(rows, variants=libraries))
+    table = summary.summary(part(rows, variants=libraries), {})
     shown = {column.title: column.texts for column in table.columns}
     assert shown["variant"] == ["v (tile=1)", "torch", "v (tile=4)", "torch_wrong"]
     assert shown["speedup over library"] == ["2.00", "", "0.500", ""]
@@ -118,7 +118,9 @@ def test_sustained_load_preparation_and_autotuning_are_shown_where_present():
     measured = {"sustained_ms": 2.3, "energy_j": 1.5, "power_w": 650, "prepare_ms": 40}
     rows = [case("v", 2, {"n": n}, autotuned='{"add": {"BLOCK": 64}}', **measured) for n in (1, 2)]
     run = part([*rows, case("plain")])
-    shown, plain = ({each.title: each.texts[0] for each in table.columns} for table in cases.per_variant(run))
+    shown, plain = (
+        {each.title: each.texts[0] for each in table.columns} for table in cases.per_variant(run, {})
+    )
     expected = {"sustained (ms)": "2.300", "energy (J)": "1.50", "power (W)": "650", "prepare (ms)": "40.0"}
     assert dict(shown.items() - plain.items()).items() >= (expected | {"autotuned": "add: BLOCK=64"}).items()
     assert not plain.keys() & {*expected, "autotuned"}

@@ -39,7 +39,7 @@ def wide(tmp_path_factory):
 
 
 def column(page, number):
-    return page.locator(f"tbody tr:visible > :nth-child({number})").all_text_contents()
+    return page.locator(f"[data-table] tbody tr:visible > :nth-child({number})").all_text_contents()
 
 
 def go(page, anchor):
@@ -156,7 +156,9 @@ def test_cells_read_as_in_the_exported_tables(visit, wide):
     page = visit(wide.page, "variant-tiled")
     (table,) = [table for table in wide.chapters[0].tables if table.name == "cases-tiled"]
     rows = zip(*(each.texts for each in table.columns), strict=True)
-    assert page.locator("tbody tr:visible > *").all_text_contents() == [text for row in rows for text in row]
+    assert page.locator("[data-table] tbody tr:visible > *").all_text_contents() == [
+        text for row in rows for text in row
+    ]
 
 
 def test_a_shortened_list_opens(visit, wide):
@@ -213,7 +215,7 @@ def test_print_opens_everything_and_cuts_no_column(visit, wide):
             cut: all("table, .main-svg").filter((each) => right(each) > right(document.body) + 1).length,
             blank: all(".plot").filter((each) => each.checkVisibility() && !each.querySelector("svg")).length,
             paper: getComputedStyle(document.body).backgroundColor,
-            titles: [...new Set(all("#variant-tiled thead th").map((each) => each.textContent))],
+            titles: [...new Set(all("#variant-tiled [data-table] thead th").map((each) => each.textContent))],
         };
     })""")
     assert page.pdf().startswith(b"%PDF")

@@ -63,7 +63,7 @@ def test_time_is_drawn_by_commit_in_the_manifest_s_order():
     }
     assert "Steps:c3(“Edit3”).Notime:c1(crashed)." in written(found["revisions-v"])
     assert all_flaws(found) == {}
-    (table,) = [each for each in chapter.of_part(run, []).tables if each.name == "revisions"]
+    (table,) = [each for each in chapter.of_part(run, [], []).tables if each.name == "revisions"]
     last = {column.title: column.texts[3] for column in table.columns}
     assert last.items() >= {"revision": "c3", "step": "slower", "subject": "Edit 3"}.items()
 

@@ -21,7 +21,7 @@ def said(run, topic):
 
 
 def table(run, name):
-    (found,) = [each for each in chapter.of_part(run, []).tables if each.name == name]
+    (found,) = [each for each in chapter.of_part(run, [], []).tables if each.name == name]
     return {column.title: column.texts for column in found.columns}
 
 
