@@ -51,11 +51,12 @@ class Submission:
             f"Up to {count(builds, 'build')}. With an empty cache and quick kernels, the longest job takes "
             f"roughly {duration(longest.seconds)} on {count(cores, 'core')}."
         ]
-        if not self.local and 0 < 60 * minutes(self.plan.slurm.time) < longest.seconds:
+        limit = 60 * minutes(self.plan.slurm.time)
+        if not self.local and 0 < limit < longest.seconds:
             tune = f", or give {longest.largest} `tune: {{budget: 100}}` to search its settings" * bool(
                 longest.largest
             )
-            lines.append(f"That is over its time limit of {self.plan.slurm.time}. Raise slurm.time{tune}.")
+            lines.append(f"That is over its time limit of {duration(limit)}. Raise slurm.time{tune}.")
         return lines
 
 

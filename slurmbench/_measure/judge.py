@@ -6,6 +6,7 @@ import math
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 import torch
@@ -31,6 +32,7 @@ GROSS = 0.05  # the least limit on a probe's inputs
 UPDATE_ROUNDINGS = 3  # a value that is updated in place may be rounded this often on its way
 MOST_WIDENED = 8  # the reference's own error in the case's dtype can widen a limit by at most this factor
 SENSITIVITY_DRAWS, SENSITIVITY_FACTOR = 2, 3
+NEAR_A_KINK = 0.1  # of the tolerance: inputs this close to a kink may be rounded to its other side
 
 
 class NotFinite(Wrong):
@@ -68,6 +70,7 @@ class Rule:
     ceiling: float
     roundings: float = 0
     before: Tensor | None = None
+    may_jump: bool = False  # a gradient does, at a kink such as ReLU's
 
 
 # For each draw, the errors of the yardsticks below, which cost a reference each and are needed seldom.
@@ -153,7 +156,7 @@ class Judge:
                 rule = self._rule(
                     f"the gradient of {name}", lambda a, n=name: a.gradients.get(n), found, right, None
                 )
-                yield self._widening(rule)
+                yield replace(self._widening(rule), may_jump=not self.given)
 
     def _widening(self, rule: Rule) -> Rule:
         return rule if self.given else replace(rule, ceiling=max(rule.ceiling, MOST_WIDENED * rule.tolerance))
@@ -201,10 +204,13 @@ class Judge:
         errors, limits = Errors.of(found), _limits(rule.tolerance, ref, found)
         if not errors.within(limits) and errors.whole <= self._widest(rule):
             limits = self._widened(rule, draw, ref, found)
+        jumps = self._jumps(rule, draw) if rule.may_jump and not errors.within(limits) else None
+        if jumps:
+            limits = Errors(*(max(limit, 2 * jump) for limit, jump in zip(limits, jumps, strict=True)))
         if not errors.within(limits):
             raise Wrong(_complaint(rule.name, found, limits) + _precision_hint(found, limits), found.plain)
         self.tolerance = max(self.tolerance, limits.whole)
-        if not self.given and found.whole > rule.tolerance / 4 and draw is self.problem.first:
+        if not (self.given or jumps) and found.whole > rule.tolerance / 4 and draw is self.problem.first:
             usual = self._usual(rule, draw)
             self.flags |= {Flag.IMPRECISE} if usual and found.whole > 2 * usual.whole else set()
         return found.plain if rule.before is None else 0.0
@@ -233,21 +239,28 @@ class Judge:
 
     def _sensitivity(self, rule: Rule, draw: Draw, largest: float) -> Errors | None:
         """How far the right answer moves when each input moves by up to the tolerance."""
-        size, generator = rule.ceiling, torch.Generator(self.problem.home).manual_seed(0)
+        return self._yardstick(rule.ceiling, rule, draw, largest, lambda: self._nearby(draw, rule.ceiling))
+
+    def _jumps(self, rule: Rule, draw: Draw) -> Errors | None:
+        """How far the right answer moves when the inputs move a little, each way: far only at a kink."""
+        size = NEAR_A_KINK * rule.tolerance
+        return self._yardstick(
+            "jumps", rule, draw, None, lambda: chain(self._nearby(draw, size), self._nearby(draw, -size))
+        )
+
+    def _nearby(self, draw: Draw, size: float) -> Iterator[Answer]:
+        """The right answers for inputs that are each off by a random share of `size`."""
+        generator = torch.Generator(self.problem.home).manual_seed(0)
 
         def moved(value: Any) -> Any:
             if not is_inexact(value):
                 return value
             noise = torch.empty(value.shape, dtype=torch.float64, device=value.device)
-            return value.to(torch.complex128 if value.is_complex() else noise.dtype) * noise.uniform_(
-                1 - size, 1 + size, generator=generator
-            )
+            factors = noise.uniform_(-1, 1, generator=generator).mul_(size).add_(1)
+            return value.to(torch.complex128 if value.is_complex() else noise.dtype) * factors
 
-        def answers() -> Iterator[Answer]:
-            for _ in range(SENSITIVITY_DRAWS):
-                yield self.problem.evaluate(tuple(map(moved, draw.inputs)), precise=True)
-
-        return self._yardstick(size, rule, draw, largest, answers)
+        for _ in range(SENSITIVITY_DRAWS):
+            yield self.problem.evaluate(tuple(map(moved, draw.inputs)), precise=True)
 
     def _yardstick(
         self, kind: object, rule: Rule, draw: Draw, largest: float | None, answers: Callable[[], Any]

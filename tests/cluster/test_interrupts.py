@@ -63,6 +63,8 @@ def test_results_stay_whole(user):
     def check():
         folder = user.folder / "results" / user.run.name
         assert sorted(path.name for path in folder.iterdir()) == [
+            "best.h",
+            "best.json",
             "manifest.json",
             "metrics.parquet",
             "results.parquet",

@@ -115,6 +115,15 @@ def test_bad_input(variant, at, message):
         choose_cases(load_results(EXAMPLE), variant, None, at)
 
 
+def test_a_lucky_screening_time_is_not_the_setting_to_explain():
+    results = load_results(EXAMPLE)
+    [right] = choose_cases(results, "fused", None, [])
+    row = results.cases[results.cases["case_id"] == right["case_id"]]
+    lucky = row.assign(case_id="lucky", time_ms=row["time_ms"] / 2, flags=[["screened"]])
+    searched = replace(results, cases=pd.concat([results.cases, lucky], ignore_index=True))
+    assert choose_cases(searched, "fused", None, [])[0]["case_id"] == right["case_id"]
+
+
 @pytest.mark.gpu
 def test_a_planted_cause_is_found_on_its_line(tmp_path, ncu):
     shutil.copytree(ROOT / "benchmarks/causes", tmp_path, dirs_exist_ok=True)

@@ -64,7 +64,8 @@ def test_each_commit_is_measured_from_its_own_files(repository, tmp_path, monkey
         rows.revision[4]
     ]
     assert "Pause &lt;b&gt;longer" in slurmbench.report().read_text()
-    assert str(tmp_path) not in next(tmp_path.glob("results/*/manifest.json")).read_text()
+    manifest = next(tmp_path.glob("results/*/manifest.json")).read_text()
+    assert f'"{tmp_path}' not in manifest and "slurmbench-revisions-" not in manifest
 
     slurmbench.collect(slurmbench.submit(config(repository, ["v1", "HEAD"]), local=True), wait=True)
     gate = cli(tmp_path, "compare", "c")

@@ -121,6 +121,27 @@ def test_backward(tmp_path, device):
     assert [row["flop_count"] / (2 * 8 * 16 * 32) for row in rows if row["variant"] == "right"] == [2, 3]
 
 
+def test_a_gradient_may_take_either_side_of_a_kink(tmp_path):
+    """Three times a float32 third is 1 in float32, and just over 1 in float64."""
+    code = """
+        import torch
+        AXES = {"size": int}
+        def inputs(point, device):
+            return torch.randn(point["size"], device=device).index_fill(0, torch.tensor([7]), 1 / 3)
+        def reference(point, x):
+            return torch.relu(3 * x - 1)
+        def right(x):
+            return reference(None, x)
+        def too_steep(x):
+            return right(x) + 0.1 * (right(x) - right(x).detach())
+    """
+    write(tmp_path, "kink.py", code)
+    expected = {"right": "ok", "too_steep": "incorrect: the gradient of x"}
+    config = {"workload": "kink.py", "grid": {"size": 100_000, "direction": "both"}}
+    config["variants"] = functions("kink.py", expected, device="cpu")
+    verdicts(measure(tmp_path, config, QUICK), expected)
+
+
 @each_device
 def test_attention_backward(tmp_path, device):
     variants = {name: {"kernel": f"torch/{name}", "device": device} for name in ("eager", "sdpa")}

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
 from slurmbench._analysis.explain.launch import LANES, Card, KernelProfile, ratio, share
@@ -45,7 +46,10 @@ class CaseProfile:
         return ratio(weighted, self.total(lambda k: k.seconds))
 
     def by_line(self, *metrics: str) -> pd.Series:
-        return self.lines.reindex(columns=list(metrics), fill_value=0.0).sum(axis=1).astype(float)
+        total = np.zeros(len(self.lines))
+        for metric in self.lines.columns.intersection(metrics) if len(total) else ():
+            total += self.lines[metric].to_numpy(float, na_value=0)
+        return pd.Series(total, self.lines.index)
 
     def where(self, metric: str) -> pd.Series:
         return self.by_line(metric) > 0

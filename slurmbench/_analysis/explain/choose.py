@@ -11,7 +11,7 @@ from slurmbench._analysis.load import Results
 from slurmbench._analysis.words import assignments, clean, value_text
 from slurmbench._model.columns import RESULT_COLUMNS
 from slurmbench._model.errors import InputError
-from slurmbench._model.status import TIMED
+from slurmbench._model.status import TIMED, Flag, Status
 
 
 def choose_cases(results: Results, variant: str, against: str | None, at: Sequence[str]) -> list[pd.Series]:
@@ -21,16 +21,23 @@ def choose_cases(results: Results, variant: str, against: str | None, at: Sequen
     for wanted in (part for given in at for part in given.split(",")):
         sides = _narrowed(sides, wanted)
     points = [[point_label(results, case) for _, case in side.iterrows()] for side in sides]
-    best = [
-        side.assign(_point=own).sort_values("time_ms").drop_duplicates("_point").set_index("_point")
-        for side, own in zip(sides, points, strict=True)
-    ]
+    best = [_winners(side.assign(_point=own)) for side, own in zip(sides, points, strict=True)]
     shared = best[0][best[0].index.isin(best[-1].index)]
     if shared.empty:
         raise InputError(f"{variant} and {against} have no timed point in common", "See slurmbench report.")
     if shared["profiler"].notna().any():
         shared = shared[shared["profiler"].notna()]
     return [side.loc[shared["time_ms"].idxmax()] for side in best]
+
+
+def _winners(cases: pd.DataFrame) -> pd.DataFrame:
+    """By `_point`. As in the report, a case that is `ok` and was timed in full comes before a faster one."""
+    doubtful = [
+        (status != Status.OK, Flag.SCREENED in flags)
+        for status, flags in zip(cases["status"], cases["flags"], strict=True)
+    ]
+    ranked = cases.assign(_doubtful=doubtful).sort_values(["_doubtful", "time_ms"])
+    return ranked.drop_duplicates("_point").set_index("_point")
 
 
 def point_label(results: Results, case: pd.Series) -> str:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from slurmbench._analysis.bounds import IDLE_TENSOR_PIPE
 from slurmbench._analysis.explain.case import CaseProfile
 from slurmbench._analysis.explain.estimate import Estimate, many, measured
 from slurmbench._analysis.explain.launch import LANES, KernelProfile, ratio, share
+from slurmbench._analysis.tensor_pipe import IDLE_TENSOR_PIPE
 from slurmbench._analysis.words import percent
 
 # Waits that belong to other causes, even on a line of slow arithmetic.
