@@ -94,7 +94,7 @@ def test_a_slow_kernel_is_called_only_a_few_times(tmp_path):
         tmp_path, SPIN, "grid.microseconds=400000", "measure.max_time=1", "variants.spin.params.mode=plain"
     )
     assert row["samples_ms"] == pytest.approx([400] * 3, rel=0.01)
-    assert "few_samples" in row["flags"] and "time_low_ms" not in row
+    assert "few_samples" in row["flags"] and row["time_low_ms"] is None
 
 
 def test_another_process_on_the_gpu_is_flagged(tmp_path, spins):
@@ -127,7 +127,7 @@ def test_cold_cache_and_phases(tmp_path):
         assert sum(row[name] for name in phases) == pytest.approx(row["total_ms"])
         assert min(row["to_device_ms"], row["to_host_ms"]) > row["time_ms"]
     # Unified memory's pages move while the kernel runs.
-    assert "to_device_ms" not in cold["unified"]
+    assert cold["unified"]["to_device_ms"] is None
     assert cold["unified"]["kernel_ms"] > 5 * cold["explicit"]["kernel_ms"]
 
 

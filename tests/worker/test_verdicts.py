@@ -123,11 +123,17 @@ def test_a_variant_cannot_change_anothers_result(tmp_path, device):
     assert all(row["time_ms"] >= 2 for row in rows if row["variant"] == "sleeps")
 
 
-@each_device
+DTYPES = ["float32", "float16", "bfloat16"]
+
+
+@pytest.mark.parametrize(
+    ("device", "dtype"),
+    [("cpu", DTYPES), *(pytest.param("cuda", each, marks=pytest.mark.gpu) for each in DTYPES)],
+)
 @pytest.mark.slow
-def test_the_libraries_pass_on_every_kind_of_attention(tmp_path, device):
+def test_the_libraries_pass_on_every_kind_of_attention(tmp_path, device, dtype):
     problems = {
-        "dtype": ["float32", "float16", "bfloat16"],
+        "dtype": dtype,
         "values": ["normal", "peaked", "rising"],
         "mask": ["none", "causal", "local"] if device == "cuda" else "causal",
     }
