@@ -1,10 +1,33 @@
+import compileall
+import contextlib
 import os
 
 import pytest
-from harness import NOT_SHIPPED, has_gpu
+from harness import NOT_SHIPPED, ROOT, has_gpu
+from warm.starting import SERVED, warm_imports
 
 # Tests share few cores, on which OpenMP's spinning threads would slow each other a hundredfold.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
+
+def pytest_configure(config):
+    """Commands and workers are forks of a process that has done their imports; see warm/.
+
+    Not beside a GPU, whose tests are of real processes and their CUDA contexts.
+    """
+    if hasattr(config, "workerinput") or os.environ.get("SLURMBENCH_TEST_COLD") or has_gpu():
+        return
+    compileall.compile_dir(ROOT / "slurmbench", quiet=1)  # even under PYTHONDONTWRITEBYTECODE
+    stack = contextlib.ExitStack()
+    config.add_cleanup(stack.close)
+    os.environ.update(stack.enter_context(warm_imports()))
+
+
+@pytest.fixture(autouse=True)
+def cold_where_marked(request, monkeypatch):
+    if request.node.get_closest_marker("cold"):
+        for name in SERVED:
+            monkeypatch.delenv(name, raising=False)
 
 
 @pytest.fixture(scope="session", autouse=True)

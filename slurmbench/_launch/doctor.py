@@ -17,7 +17,7 @@ from slurmbench._host.gpu import visible_gpu
 from slurmbench._host.toolchain import Finding
 from slurmbench._launch import causes, probe, selftest, wait
 from slurmbench._launch import start as launch
-from slurmbench._launch.probe import Diagnosis, Errand
+from slurmbench._launch.probe import CheckupReport, Errand
 from slurmbench._launch.request import Request
 from slurmbench._launch.submit import Submission, contents_of, make_requests
 from slurmbench._model.errors import InputError, SlurmbenchError
@@ -53,7 +53,7 @@ def diagnoses(
     *,
     self_test: bool = False,
     local: bool = False,
-) -> Iterator[tuple[str, Diagnosis]]:
+) -> Iterator[tuple[str, CheckupReport]]:
     """Each with its title. The builds and the self-test happen where the jobs would run."""
     if sites and local:
         raise InputError("give only one of --site and --local")
@@ -88,7 +88,7 @@ def _errand(checkup: Checkup, folder: Path) -> tuple[Errand, list[Run]]:
     return Errand(config=config, self_test=tuple(str(run.folder) for run in runs)), runs
 
 
-def _add_self_test(runs: list[Run], report: Diagnosis) -> None:
+def _add_self_test(runs: list[Run], report: CheckupReport) -> None:
     if any(history.list_files(run) for run in runs):
         selftest.summarise(runs, report)
     elif runs:
@@ -96,7 +96,7 @@ def _add_self_test(runs: list[Run], report: Diagnosis) -> None:
         report.findings.append(Finding("the self-test did not run", cure))
 
 
-def this_machine(checkup: Checkup | None) -> Diagnosis:
+def this_machine(checkup: Checkup | None) -> CheckupReport:
     """With no checkup it builds nothing, as the jobs will run elsewhere."""
     with tempfile.TemporaryDirectory(prefix="slurmbench-doctor-") as folder, wait.progress_line() as show:
         errand, runs = _errand(checkup or Checkup(), Path(folder))
@@ -107,7 +107,7 @@ def this_machine(checkup: Checkup | None) -> Diagnosis:
     return report
 
 
-def _with_slurm(report: Diagnosis) -> Diagnosis:
+def _with_slurm(report: CheckupReport) -> CheckupReport:
     if not launch.slurm_available():
         report.facts["slurm"] = "none; sweeps run on this machine"
         return report
@@ -122,7 +122,7 @@ def _with_slurm(report: Diagnosis) -> Diagnosis:
     return report
 
 
-def compute_node(site: Slurm, checkup: Checkup, jobs_dir: Path) -> Diagnosis:
+def compute_node(site: Slurm, checkup: Checkup, jobs_dir: Path) -> CheckupReport:
     if not launch.slurm_available():
         raise SlurmbenchError("--site needs SLURM, and this machine has no sbatch", "Run it on a login node.")
     longest = LONG_PROBE_MINUTES if checkup.config or checkup.self_test else PROBE_MINUTES
@@ -144,7 +144,7 @@ def compute_node(site: Slurm, checkup: Checkup, jobs_dir: Path) -> Diagnosis:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _probe(settings: Slurm, errand: Errand, folder: Path) -> Diagnosis:
+def _probe(settings: Slurm, errand: Errand, folder: Path) -> CheckupReport:
     request = Request(settings, needs_cuda=False, name=NAME, logs=folder, workdir=folder.parents[1])
     answer = folder / "report.json"
     mark = request.new_mark()
@@ -154,15 +154,15 @@ def _probe(settings: Slurm, errand: Errand, folder: Path) -> Diagnosis:
             (job_id,) = request.queue(mark, probe.examine_node, [(str(answer), errand)])
         entry = _wait(job_id, settings, answer)
     except SlurmbenchError as error:
-        return Diagnosis(findings=[Finding(str(error), error.tip or "try again later")])
+        return CheckupReport(findings=[Finding(str(error), error.tip or "try again later")])
     finally:
         with contextlib.suppress(SlurmbenchError):
             if not answer.exists() and (queued := slurm.find_marked(mark, settings)):
                 slurm.call("scancel", *slurm.cluster_flags(settings), queued)
     if answer.exists():
-        return Diagnosis.load(answer)
+        return CheckupReport.load(answer)
     if entry and not entry.ending:
-        return Diagnosis(
+        return CheckupReport(
             findings=[
                 Finding(f"the job cannot start: {causes.why_pending(entry.reason)}", "correct the site file")
             ]
@@ -171,8 +171,10 @@ def _probe(settings: Slurm, errand: Errand, folder: Path) -> Diagnosis:
     cause = causes.why_ended(job, None, entry.ending if entry else None, log_file(folder, job.job_id))
     if cause == causes.NOT_SHARED:
         cure = "work in a folder on the cluster's shared file system, such as your home or scratch"
-        return Diagnosis(findings=[Finding(f"the nodes do not share {folder.parents[1]}", cure)])
-    return Diagnosis(findings=[Finding(f"the job failed: {cause}", "correct the site file, then try again")])
+        return CheckupReport(findings=[Finding(f"the nodes do not share {folder.parents[1]}", cure)])
+    return CheckupReport(
+        findings=[Finding(f"the job failed: {cause}", "correct the site file, then try again")]
+    )
 
 
 def _wait(job_id: str, settings: Slurm, answer: Path) -> slurm.QueueEntry | None:
@@ -198,7 +200,7 @@ def _appears(path: Path, seconds: float) -> bool:
     return True
 
 
-def lines(title: str, report: Diagnosis) -> list[str]:
+def lines(title: str, report: CheckupReport) -> list[str]:
     rows = list(report.facts.items())
     for finding in report.findings:
         rows += [("PROBLEM", finding.problem), ("  cure", finding.cure)]

@@ -41,7 +41,7 @@ os._exit(0)
 
 
 @dataclass
-class Diagnosis:
+class CheckupReport:
     facts: dict[str, str] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
 
@@ -51,7 +51,7 @@ class Diagnosis:
         draft.replace(path)
 
     @classmethod
-    def load(cls, path: Path) -> Diagnosis:
+    def load(cls, path: Path) -> CheckupReport:
         stored = json.loads(path.read_text(encoding="utf-8"))
         return cls(stored["facts"], [Finding(**finding) for finding in stored["findings"]])
 
@@ -77,9 +77,9 @@ def examine_node(path: str, errand: Errand) -> None:
     report.save(Path(path))
 
 
-def examine(errand: Errand) -> Diagnosis:
+def examine(errand: Errand) -> CheckupReport:
     cpu = f"{cpu_name()}, {count(granted_cores(), 'core')}"
-    report = Diagnosis({"host": socket.gethostname(), "cpu": cpu})
+    report = CheckupReport({"host": socket.gethostname(), "cpu": cpu})
     if image := os.environ.get(IMAGE_VARIABLE):
         report.facts["container"] = image
     gpu = visible_gpu()
@@ -109,7 +109,7 @@ def examine(errand: Errand) -> Diagnosis:
     return report
 
 
-def _builds(report: Diagnosis, errand: Errand, arch: int | None, torch_archs: list[str] | None) -> None:
+def _builds(report: CheckupReport, errand: Errand, arch: int | None, torch_archs: list[str] | None) -> None:
     """Leaves out a trial that a problem found already would fail."""
     if toolchain.cxx_findings():
         return
@@ -138,7 +138,7 @@ def _measure(run: Run) -> None:
         process.wait()
 
 
-def _torch(report: Diagnosis) -> tuple[list[str] | None, bool]:
+def _torch(report: CheckupReport) -> tuple[list[str] | None, bool]:
     asked = subprocess.run([sys.executable, "-c", _ASK_TORCH], capture_output=True, text=True, cwd="/")
     if asked.returncode:
         said = asked.stderr.strip().rpartition("\n")[2] or f"exit status {asked.returncode}"
@@ -149,7 +149,7 @@ def _torch(report: Diagnosis) -> tuple[list[str] | None, bool]:
     return archs, has_gpu
 
 
-def _counters(report: Diagnosis, arch: int) -> None:
+def _counters(report: CheckupReport, arch: int) -> None:
     try:
         report.facts["profiler"] = str(choose(Profile(), arch).program)
     except SlurmbenchError as error:
@@ -168,7 +168,7 @@ def denied_counters(driver_params: str) -> list[Finding]:
     return [Finding("the driver denies the GPU's counters to users (ERR_NVGPUCTRPERM)", cure)]
 
 
-def _cache(report: Diagnosis) -> bool:
+def _cache(report: CheckupReport) -> bool:
     """Whether builds can be kept."""
     cache = cache_dir()
     report.facts["build cache"] = str(cache)

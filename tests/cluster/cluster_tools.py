@@ -5,7 +5,6 @@ import json
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
@@ -76,37 +75,17 @@ def sandbox(*conf, accounting=False):
             subprocess.run([SANDBOX, "down", folder], check=True)
 
 
-@contextlib.contextmanager
-def warm_imports():
-    """Yields the variables with which commands and workers skip their imports; see warm/."""
-    with tempfile.TemporaryDirectory(prefix="warm-", dir="/tmp") as folder:
-        with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
-            listener.bind(f"{folder}/socket")
-            listener.listen()
-            server = subprocess.Popen(
-                [sys.executable, HERE / "warm/server.py", str(listener.fileno())],
-                pass_fds=[listener.fileno()],
-                env=os.environ | {"OMP_NUM_THREADS": "1"},
-            )
-        try:
-            served = dict.fromkeys(["TEST_WARM_COMMANDS", "TEST_WARM_WORKERS"], f"{folder}/socket")
-            yield {"PYTHONPATH": str(HERE / "warm"), "OPENBLAS_NUM_THREADS": "1", **served}
-        finally:
-            server.kill()
-            server.wait()
-
-
 class User:
     """The sweep has the variants a and b at each seq_len; a case is named like a-8."""
 
-    def __init__(self, folder, cluster, warm):
+    def __init__(self, folder, cluster):
         self.folder, self.cluster = folder, cluster
         (folder / "orders").mkdir(parents=True)
         (folder / "calls").touch()
         for name in ("obedient_kernel.py", "tiny_workload.py"):
             shutil.copy(HERE / name, folder)
         own = {"TEST_FOLDER": str(folder), "TMPDIR": str(folder), "SLURMBENCH_CACHE": str(folder / "cache")}
-        self.env = os.environ | own | warm | (cluster.env if cluster else {})
+        self.env = os.environ | own | (cluster.env if cluster else {})
 
     @contextlib.contextmanager
     def cold(self, kind):

@@ -1,21 +1,7 @@
-import compileall
-import os
 import signal
 
 import pytest
-from cluster_tools import User, sandbox, warm_imports
-from harness import ROOT
-
-
-@pytest.fixture(scope="session")
-def warm():
-    """With SLURMBENCH_TEST_COLD set, every process does its own imports."""
-    compileall.compile_dir(ROOT / "slurmbench", quiet=1)  # even under PYTHONDONTWRITEBYTECODE
-    if os.environ.get("SLURMBENCH_TEST_COLD"):
-        yield {}
-    else:
-        with warm_imports() as variables:
-            yield variables
+from cluster_tools import User, sandbox
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -38,11 +24,11 @@ def accounting_cluster():
 
 
 @pytest.fixture
-def new_user(tmp_path, warm):
+def new_user(tmp_path):
     users = []
 
     def make(cluster=None, name="work"):
-        users.append(User(tmp_path / name, cluster, warm))
+        users.append(User(tmp_path / name, cluster))
         return users[-1]
 
     yield make

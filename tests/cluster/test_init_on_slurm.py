@@ -10,8 +10,8 @@ from harness import cli
 pytestmark = [pytest.mark.slurm, pytest.mark.slow]
 
 
-def test_the_starter_fits_the_cluster(cluster, warm, tmp_path):
-    environment = os.environ | cluster.env | warm
+def test_the_starter_fits_the_cluster(cluster, tmp_path):
+    environment = os.environ | cluster.env
 
     def init(name):
         assert cli(tmp_path, "init", name, env=environment).returncode == 0

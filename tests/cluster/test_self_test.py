@@ -9,7 +9,7 @@ from slurmbench._config.workloads import built_in_workloads, declared_kernels
 from slurmbench._host.gpu import VisibleGpu
 from slurmbench._kinds import KINDS
 from slurmbench._launch import doctor, probe, selftest
-from slurmbench._launch.probe import Diagnosis
+from slurmbench._launch.probe import CheckupReport
 from slurmbench._model.plan import Case
 from slurmbench._model.records import Counters, Result
 
@@ -38,14 +38,14 @@ def test_the_kernel_of_known_length_builds_for_a_v100(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(("reads", "trusted"), [(1000.7, True), (1004, True), (1100, False), (500, False)])
 def test_the_timer_is_held_to_the_known_length(reads, trusted):
-    report = Diagnosis()
+    report = CheckupReport()
     selftest.judge_timer([spin(20, 20.7), spin(1000, reads)], report)
     assert report.facts["timer"] == f"cupti: 20 us reads 20.7, 1000 us reads {reads:.1f}"
     assert (report.findings == []) == trusted
 
 
 def test_the_profiler_must_read_a_counter():
-    read, denied = Diagnosis(), Diagnosis()
+    read, denied = CheckupReport(), CheckupReport()
     selftest.judge_profiler([spin(1, 1, Counters(case_id="id", profiler="ncu", ipc=1, other=None))], read)
     assert (read.facts, read.findings) == ({"counters": "ncu read 1"}, [])
     selftest.judge_profiler([spin(1, 1, Counters(case_id="id", profile_detail="ERR_NVGPUCTRPERM"))], denied)
@@ -53,7 +53,7 @@ def test_the_profiler_must_read_a_counter():
 
 
 @pytest.mark.slow
-def test_a_wrong_kernel_is_reported(tmp_path, monkeypatch, warm):
+def test_a_wrong_kernel_is_reported(tmp_path, monkeypatch):
     write(tmp_path, "k.py", "def right(x): return x + x\ndef wrong(x): return x + 1\n")
     config = {
         "workload": str(ROOT / "tests/cluster/tiny_workload.py"),
@@ -61,8 +61,6 @@ def test_a_wrong_kernel_is_reported(tmp_path, monkeypatch, warm):
         "variants": {name: {"python": f"k.py:{name}", "device": "cpu"} for name in ("right", "wrong")},
         "measure": {"max_time": 0.01},
     }
-    for name, value in warm.items():
-        monkeypatch.setenv(name, value)
     monkeypatch.setattr(selftest, "CONFIGS", [write(tmp_path, "tiny.yaml", config)])
     monkeypatch.setattr(probe, "visible_gpu", lambda: VisibleGpu("V100", 70, "535", exclusive=False))
     monkeypatch.setattr(probe, "_torch", lambda report: (["sm_70"], True))

@@ -14,9 +14,9 @@ URGENT = ("PreemptType=preempt/partition_prio", "PartitionName=urgent Nodes=cpu1
 
 def scenario(*conf):
     def add(function):
-        def play(folder, warm):
+        def play(folder):
             with sandbox(*conf) as cluster:
-                user = User(folder, cluster, warm)
+                user = User(folder, cluster)
                 try:
                     function(user, cluster)
                 finally:
@@ -203,10 +203,10 @@ def two_jobs_build_one_kernel_and_a_killed_build_does_no_harm(user, cluster):
 
 
 @pytest.fixture(scope="module")
-def played(request, tmp_path_factory, warm):
+def played(request, tmp_path_factory):
     wanted = [item.callspec.params["name"] for item in request.session.items if item.path == request.path]
     with ThreadPoolExecutor(len(wanted)) as pool:
-        yield {name: pool.submit(SCENARIOS[name], tmp_path_factory.mktemp("fault"), warm) for name in wanted}
+        yield {name: pool.submit(SCENARIOS[name], tmp_path_factory.mktemp("fault")) for name in wanted}
 
 
 @pytest.mark.parametrize("name", SCENARIOS)

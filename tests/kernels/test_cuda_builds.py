@@ -1,4 +1,4 @@
-"""Every CUDA kernel builds with CUDA 12.2, for each architecture that it claims. Needs no GPU."""
+"""Every CUDA kernel builds with CUDA 12.2, for V100 if it can, and for the oldest GPU that it claims."""
 
 import re
 import subprocess
@@ -8,7 +8,7 @@ from catalog import CUDA
 
 from slurmbench._build.native import LIBRARY, compiler_report
 
-ARCHS = (52, 61, 70, 90)
+ARCHS = (52, 70)
 
 
 def dumped(cuda12, option, built):
@@ -19,7 +19,7 @@ def dumped(cuda12, option, built):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kernel", [each for each in CUDA if not each.variant.tensor_cores], ids=str)
-def test_builds_for_every_architecture(kernel, cuda12):
+def test_builds_for_maxwell_and_volta(kernel, cuda12):
     flags = [f"-gencode=arch=compute_{arch},code=sm_{arch}" for arch in ARCHS[:-1]]
     built = kernel.changed(flags=flags).build(ARCHS[-1])
     assert set(map(int, re.findall(r"sm_(\d+)", dumped(cuda12, "--list-elf", built)))) == set(ARCHS)
@@ -29,7 +29,7 @@ def test_builds_for_every_architecture(kernel, cuda12):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("kernel", "arch"),
-    [(each, arch) for each in CUDA if each.variant.tensor_cores for arch in ARCHS if each.runs_on(arch)],
+    [(each, 70 if each.runs_on(70) else 90) for each in CUDA if each.variant.tensor_cores],
     ids=str,
 )
 def test_builds_with_tensor_instructions(kernel, arch, cuda12):

@@ -143,6 +143,7 @@ def test_torch_compile_sees_each_case_as_its_first(tmp_path):
     assert [row["detail"] for row in rows] == [None] * 12
 
 
+@pytest.mark.cold
 def test_torch_compile_keeps_to_the_granted_cores(tmp_path, monkeypatch):
     """It would start a process for each core of the node, and their memory counts against the job's."""
     monkeypatch.setenv("SLURM_CPUS_PER_TASK", "1")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from slurmbench._host.toolchain import Finding
-from slurmbench._launch.probe import Diagnosis
+from slurmbench._launch.probe import CheckupReport
 from slurmbench._launch.status import tally
 from slurmbench._model.plan import Case
 from slurmbench._model.records import Counters, Result
@@ -31,7 +31,7 @@ class Checked(NamedTuple):
     counters: Counters | None
 
 
-def summarise(runs: Sequence[Run], report: Diagnosis) -> None:
+def summarise(runs: Sequence[Run], report: CheckupReport) -> None:
     """Adds to the report of the machine that ran them."""
     checked = {run.plan.name: _read(run, report) for run in runs}
     kernels = [each for name, own in checked.items() if name != TIMER for each in own]
@@ -42,7 +42,7 @@ def summarise(runs: Sequence[Run], report: Diagnosis) -> None:
     )
 
 
-def _read(run: Run, report: Diagnosis) -> list[Checked]:
+def _read(run: Run, report: CheckupReport) -> list[Checked]:
     results: dict[str, Result] = {}
     counters: dict[str, Counters] = {}
 
@@ -77,7 +77,7 @@ def _failure(each: Checked) -> str:
     return f"{each.result.status}: {' '.join((each.result.detail or '').split())[:MAX_DETAIL]}"
 
 
-def judge_timer(spins: Sequence[Checked], report: Diagnosis) -> None:
+def judge_timer(spins: Sequence[Checked], report: CheckupReport) -> None:
     readings = []
     for each in spins:
         if each.result.status is not Status.OK or each.result.time_ms is None:
@@ -92,7 +92,7 @@ def judge_timer(spins: Sequence[Checked], report: Diagnosis) -> None:
     report.facts["timer"] = f"{spins[0].result.timer}: {', '.join(readings)}" if readings else "not checked"
 
 
-def _judge_kernels(kernels: Sequence[Checked], report: Diagnosis) -> None:
+def _judge_kernels(kernels: Sequence[Checked], report: CheckupReport) -> None:
     lines = [tally(Counter(each.result.status for each in kernels))]
     failed: dict[str, list[str]] = {}  # one broken tool fails them all in the same words
     for each in kernels:
@@ -109,7 +109,7 @@ def _judge_kernels(kernels: Sequence[Checked], report: Diagnosis) -> None:
     report.findings += [Finding(f"{', '.join(names)}: {why}", cure) for why, names in failed.items()]
 
 
-def judge_profiler(cases: Sequence[Checked], report: Diagnosis) -> None:
+def judge_profiler(cases: Sequence[Checked], report: CheckupReport) -> None:
     records = [each.counters for each in cases if each.counters]
     for record in records:
         if read := [name for name, value in (record.model_extra or {}).items() if value is not None]:

@@ -25,5 +25,16 @@ if address := os.environ.get(SERVERS.get(words[0], "")):
     files = [fd for fd in map(int, os.listdir("/proc/self/fd")) if os.path.exists(f"/proc/self/fd/{fd}")]
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as server:
         server.connect(address)
-        socket.send_fds(server, [marshal.dumps([words, dict(os.environ), os.getcwd(), files])], files)
-        os._exit(int(server.recv(16) or 1))
+        state = [
+            words,
+            dict(os.environ),
+            os.getcwd(),
+            files,
+            os.sched_getaffinity(0),
+            sys.dont_write_bytecode,
+        ]
+        socket.send_fds(server, [marshal.dumps(state)], files)
+        status = int(server.recv(16) or 1)
+    if status < 0:  # a signal ended the fork
+        os.kill(os.getpid(), -status)
+    os._exit(status)

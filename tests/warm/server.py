@@ -1,5 +1,6 @@
 """Imports the heavy libraries once, then runs the real module in a fork for each sitecustomize.py."""
 
+import atexit
 import fcntl
 import gc
 import importlib
@@ -9,19 +10,21 @@ import runpy
 import signal
 import socket
 import sys
+import tempfile
 import threading
 import traceback
 
 PRELOADED = (
     *("slurmbench._measure.trial", "slurmbench._measure.results", "slurmbench._collect"),
-    *("slurmbench._launch.submit", "slurmbench._launch.request", "pandas", "typer"),
+    *("slurmbench._launch.submit", "slurmbench._launch.request", "slurmbench._report.build", "typer"),
+    *("matplotlib.figure", "matplotlib.backends.backend_agg", "torch._dynamo"),
 )
 SPARE_FD = 512  # above any that a client has open
 
 
 def stand_in(client):
     request, received, _, _ = socket.recv_fds(client, 2**20, 64)
-    words, environment, folder, numbers = marshal.loads(request)
+    words, environment, folder, numbers, cores, no_bytecode = marshal.loads(request)
     line, *files = [fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, SPARE_FD) for fd in (client.fileno(), *received)]
     for fd in (client.detach(), *received):
         os.close(fd)
@@ -32,9 +35,15 @@ def stand_in(client):
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(environment)
-    sys.argv = words
+    os.sched_setaffinity(0, cores)
+    sys.argv, sys.dont_write_bytecode, tempfile.tempdir = words, no_bytecode, None
+    if (child := os.fork()) == 0:
+        os.close(line)
+        os._exit(run(words[0]))
+    for number in numbers:  # or the other end of a pipe would wait for this process too
+        os.close(number)
     threading.Thread(target=die_with_client, args=[line], daemon=True).start()
-    os.write(line, str(run(words[0])).encode())
+    os.write(line, str(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])).encode())
 
 
 def die_with_client(line):
@@ -46,8 +55,15 @@ def run(module):
     try:
         runpy.run_module(module, run_name="__main__", alter_sys=True)
     except SystemExit as stop:
+        if isinstance(stop.code, str):
+            print(stop.code, file=sys.stderr)
+            return 1
         return stop.code or 0
+    except BaseException:
+        traceback.print_exc()
+        return 1
     finally:
+        atexit._run_exitfuncs()
         sys.stdout.flush()
     return 0
 
