@@ -10,13 +10,15 @@ def browser():
     if not (chromium := shutil.which("chromium")):
         pytest.skip("needs chromium")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
+        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
 
 
 @pytest.fixture(scope="module")
 def tab(browser):
     """One for a module's tests, since starting Plotly in a new one takes seconds."""
-    return browser.new_page()
+    page = browser.new_page()
+    page.set_default_timeout(120_000)  # it shares its cores with compilers
+    return page
 
 
 @pytest.fixture

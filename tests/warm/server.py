@@ -17,7 +17,7 @@ import traceback
 PRELOADED = (
     *("slurmbench._measure.trial", "slurmbench._measure.results", "slurmbench._collect"),
     *("slurmbench._launch.submit", "slurmbench._launch.request", "slurmbench._report.build", "typer"),
-    *("matplotlib.figure", "matplotlib.backends.backend_agg", "torch._dynamo"),
+    *("slurmbench._report.figures", "matplotlib.backends.backend_agg", "torch._dynamo"),
 )
 SPARE_FD = 512  # above any that a client has open
 

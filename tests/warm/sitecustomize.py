@@ -13,6 +13,7 @@ import sys
 SERVERS = {
     "slurmbench": "TEST_WARM_COMMANDS",
     "slurmbench._config.inspection": "TEST_WARM_COMMANDS",
+    "slurmbench._report.painter": "TEST_WARM_COMMANDS",
     "slurmbench._measure.child": "TEST_WARM_WORKERS",
 }
 
