@@ -68,7 +68,9 @@ def section(part: Part, diagnosis: Diagnosis, anchor: str) -> WhySection:
         for index, excerpt in enumerate(diagnosis.excerpts)
         for line in excerpt.lines
     }
-    where = case["where"] or words.assignments(part.fixed)
+    overridden = json.loads(case["override"] or "{}")
+    fixed = {axis: value for axis, value in part.fixed.items() if axis not in overridden}
+    where = case["where"] or words.assignments(fixed)
     opening = f"At {where}, " if where else ""
     opening += f"{words.name(case['label'])} takes {words.duration(case['time_ms'])}"
     lists = [_causes("What limits it", None, limits, anchors)]

@@ -1,6 +1,7 @@
 """The ranking on launches with known figures, and the command on results/example."""
 
 import json
+import runpy
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -19,6 +20,7 @@ from slurmbench._model.lines import LINE_COLUMNS
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "results/example"
+PLANTED = ROOT / "benchmarks/causes/h200"
 CARD = Card(100, 1e9, 1e12, {"float32": 1e13, "float16": 1e14})
 # It moves its 100 MB once, which takes this card 100 µs.
 SOUND = {
@@ -90,6 +92,16 @@ def test_the_command_names_the_traffic_of_fused(tmp_path):
     found = json.loads(done.stdout)["causes"]
     assert found[0]["cause"] == "redundant_traffic"
     assert not any(each["cause"].startswith("occupancy") for each in found)
+
+
+def test_every_planted_cause_of_a_stored_gpu_run_comes_first_on_its_line():
+    score = runpy.run_path(str(ROOT / "benchmarks/causes/score.py"))
+    assert score["score"](PLANTED) == len(score["PAIRS"])
+
+
+def test_an_overridden_axis_is_given_once(tmp_path):
+    said = cli(tmp_path, "explain", "conflicting", "--run", PLANTED).stdout
+    assert said.startswith("conflicting (task=transpose) takes 85.3 µs, at n=4096.")
 
 
 def test_without_counters_it_says_what_it_could_not_see():

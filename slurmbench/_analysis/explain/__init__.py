@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass
 
 import pandas as pd
@@ -63,7 +64,7 @@ def explain_case(
     return Explanation(
         label(results, case),
         None if against is None else label(results, against),
-        point_label(results, case),
+        point_label(results, case, without=json.loads(case["override"] or "{}")),  # the label has those
         mine.seconds * 1e3,
         other.seconds * 1e3 if other else None,
         causes,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import pandas as pd
 
@@ -40,8 +40,9 @@ def _winners(cases: pd.DataFrame) -> pd.DataFrame:
     return ranked.drop_duplicates("_point").set_index("_point")
 
 
-def point_label(results: Results, case: pd.Series) -> str:
-    return assignments({axis: case[axis] for axis in results.manifest.workload.axes if pd.notna(case[axis])})
+def point_label(results: Results, case: pd.Series, without: Collection[str] = ()) -> str:
+    axes = [axis for axis in results.manifest.workload.axes if axis not in without]
+    return assignments({axis: case[axis] for axis in axes if pd.notna(case[axis])})
 
 
 def label(results: Results, case: pd.Series) -> str:
