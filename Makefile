@@ -5,7 +5,7 @@ TORCH ?= torch==2.13.0
 # The last torch whose default build has code for a V100. `slurmbench doctor` names the same one.
 V100_TORCH := torch==2.10.0
 # More workers than a small machine has cores, as the cluster tests mostly wait.
-PYTEST_ARGS ?= -n 3 --dist loadgroup
+PYTEST_ARGS ?= -n 3 --dist loadgroup --no-loadscope-reorder
 
 BIN := $(VENV)/bin
 # A torch that is there already was chosen for the GPU, so it stays unless TORCH is given.

@@ -60,9 +60,18 @@ def pytest_runtest_makereport(item, call):
     return report
 
 
+# The cluster's tests come first and then these, so that no long group is left to run alone at the end.
+LONGEST_FILES = ["test_cuda_builds", "test_examples", "test_page", "test_v100_setup", "test_cpu_kernels"]
+
+
+def _turn(item):
+    return not item.get_closest_marker("slurm"), item.path.stem not in LONGEST_FILES
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Under pytest-xdist, a file's tests share their fixtures, and one worker has the cluster or the GPU."""
+    items.sort(key=_turn)
     for item in items:
         scarce = [name for name in ("gpu", "slurm") if item.get_closest_marker(name)]
         item.add_marker(pytest.mark.xdist_group(scarce[0] if scarce else item.path.stem))

@@ -31,10 +31,12 @@ def need(*programs):
 
 def until(condition):
     deadline = time.monotonic() + PATIENCE_S
-    while not (value := condition()):
+    while True:
+        with contextlib.suppress(psutil.NoSuchProcess):  # it ended while the condition looked at it
+            if value := condition():
+                return value
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.2)
-    return value
 
 
 class Cluster:

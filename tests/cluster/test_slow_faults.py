@@ -153,7 +153,7 @@ def scancel_keeps_what_finished_and_leaves_no_process(user, cluster):
         assert user.status()["seconds_left"] > 0
         assert statuses(user.rows()) == {"ok": 2, "pending": 4}
         assert "nothing to resume" in user("resume")
-        [sleep] = [process for process in user.processes() if process.name() == "sleep"]
+        [sleep] = until(lambda: [process for process in user.processes() if process.name() == "sleep"])
         cluster("scontrol", "suspend", job["job_id"])
         until(lambda: sleep.status() == "stopped")
         assert statuses(user.rows()) == {"ok": 2, "pending": 4}

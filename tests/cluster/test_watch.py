@@ -9,6 +9,7 @@ import time
 import pandas
 import psutil
 import pytest
+from cluster_tools import until as wait_until
 from harness import FIXTURES, cli, write
 
 from slurmbench._launch.saves import verdict
@@ -108,8 +109,9 @@ def test_each_save_gets_a_verdict_and_the_whole_is_a_run(tmp_path):
         started = psutil.Process(process.pid).children(recursive=True)
         process.send_signal(signal.SIGINT)
         assert process.wait() == 130
-    while any(each.is_running() and each.status() != psutil.STATUS_ZOMBIE for each in started):
-        time.sleep(0.1)
+    wait_until(
+        lambda: all(not each.is_running() or each.status() == psutil.STATUS_ZOMBIE for each in started)
+    )
     assert cli(tmp_path, "report").returncode == 0
     rows = pandas.read_parquet(next(tmp_path.glob("results/*/results.parquet")))
     assert list(rows.variant) == ["torch"] + ["mine"] * 8
