@@ -32,11 +32,13 @@ def need(*programs):
 def until(condition):
     deadline = time.monotonic() + PATIENCE_S
     while True:
+        asked = time.monotonic()
         with contextlib.suppress(psutil.NoSuchProcess):  # it ended while the condition looked at it
             if value := condition():
                 return value
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.2)
+        # A condition that runs a command would otherwise keep a core from the job that it waits for.
+        time.sleep(min(2, max(0.2, 3 * (time.monotonic() - asked))))
 
 
 class Cluster:
