@@ -1,6 +1,7 @@
 """`watch`, as a user at a terminal meets it."""
 
 import contextlib
+import re
 import signal
 import subprocess
 import sys
@@ -92,14 +93,14 @@ def test_each_save_gets_a_verdict_and_the_whole_is_a_run(tmp_path):
         saves = [
             (("usleep(2000)",), "faster: "),
             (("usleep(30000)",), "slower: "),
-            (("usleep(", 2), "does not build: k.cpp:5"),
+            (("usleep(", 2), r"does not build: k\.cpp:5"),
             (("abort()",), "crashed: Aborted"),
             (("usleep(30000)", 3), "wrong: "),
-            (("usleep(30000)",), ""),  # the same, unless this machine is busy
+            (("usleep(30000)",), "(same|inconclusive): "),  # the second on a busy machine
         ]
         for number, (edit, said) in enumerate(saves, 1):
             save(tmp_path, *edit)
-            assert (line := until("save")).startswith(f"save {number}, mine: {said}")
+            assert re.match(f"save {number}, mine: {said}", line := until("save"))
         assert "from save 2; speedup " in line
         good = config.read_text()
         config.write_text(good.replace("launch:", "lunch:"))

@@ -28,7 +28,8 @@ def config(folder, revisions):
     variants = {
         "mine": {"sources": "src/k.cpp", "launch": "twice(x, output0, size);", "revisions": revisions}
     }
-    whole = {"workload": str(FIXTURES / "scale.py"), "grid": {"size": 10}, "variants": variants}
+    write(folder, "scale.py", (FIXTURES / "scale.py").read_text())
+    whole = {"workload": "scale.py", "grid": {"size": 10}, "variants": variants}
     return write(folder, "c.yaml", whole | {"measure": {"max_time": 0.3}})
 
 
@@ -65,7 +66,7 @@ def test_each_commit_is_measured_from_its_own_files(repository, tmp_path, monkey
     ]
     assert "Pause &lt;b&gt;longer" in slurmbench.report().read_text()
     manifest = next(tmp_path.glob("results/*/manifest.json")).read_text()
-    assert f'"{tmp_path}' not in manifest and "slurmbench-revisions-" not in manifest
+    assert str(tmp_path) not in manifest and "slurmbench-revisions-" not in manifest
 
     slurmbench.collect(slurmbench.submit(config(repository, ["v1", "HEAD"]), local=True), wait=True)
     gate = cli(tmp_path, "compare", "c")
