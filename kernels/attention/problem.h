@@ -33,6 +33,8 @@ inline int require_same_shapes(const sb_call* call) {
 
 struct Problem {
     int heads;  // batch x heads: the kernels treat them alike
+    int kv_heads;  // batch x kv_heads: query head h reads head h / (heads / kv_heads) of K and V
+    int q_len;     // the queries are the last q_len of the seq_len positions
     int seq_len, head_dim, dtype;
     Mask mask;
     float scale;
@@ -40,9 +42,11 @@ struct Problem {
     void* out;
 
     explicit Problem(const sb_call* call) {
-        const sb_tensor& query = call->inputs[0];
+        const sb_tensor &query = call->inputs[0], &key = call->inputs[1];
         heads = int(query.shape[0] * query.shape[1]);
-        seq_len = int(query.shape[2]);
+        kv_heads = int(key.shape[0] * key.shape[1]);
+        q_len = int(query.shape[2]);
+        seq_len = int(key.shape[2]);
         head_dim = int(query.shape[3]);
         dtype = query.dtype;
         scale = float(1 / sqrt(double(head_dim)));

@@ -3,21 +3,9 @@
 // Gains: loads, products and exponentials all run at once, and masked blocks are skipped. Heads up to
 // 256 wide are fused; wider ones take two matrix products with the softmax folded into them.
 // Loses: runs on sm_90 alone, and on 16-bit inputs only.
-#include "hopper/fused.cuh"
-#include "hopper/products.cuh"
+#include "hopper/forward.cuh"
 
 namespace hopper {
-
-template <class T>
-cudaError_t run_aligned(const Job& job, Workspace& workspace, bool planning) {
-    const int head_dim = job.q.columns;
-    // Shapes are <width, keys a block, consumer warpgroups, held columns of Q, overlapped probabilities>.
-    // At 64 the exponentials take as long as the products, and a third warpgroup keeps both units busy.
-    if (head_dim <= 64) return run_fused<T, FusedShape<64, 128, 3, 0, 0>>(job, workspace, planning);
-    if (head_dim <= 128) return run_fused<T, FusedShape<128, 128, 2, 0, 32>>(job, workspace, planning);
-    if (head_dim <= 256) return run_fused<T, FusedShape<256, 64, 2, 64, 16>>(job, workspace, planning);
-    return run_products<T>(job, workspace, planning);
-}
 
 constexpr int COPY_THREADS = 256;
 
@@ -32,21 +20,21 @@ __global__ void copy_rows(Tensor to, Tensor from) {
 // Rows that do not start on a chunk go through copies whose rows do.
 template <class T>
 cudaError_t run(const Job& job, Workspace& workspace, bool planning) {
-    if (job.q.pitch % CHUNK == 0) return run_aligned<T>(job, workspace, planning);
+    if (job.q.pitch % CHUNK == 0) return run_forward<T>(job, workspace, planning);
 
-    const size_t rows = size_t(job.q.heads) * job.q.rows;
+    const auto values = [](const Tensor& tensor) { return size_t(tensor.heads) * tensor.rows * tensor.pitch; };
     Job padded = job;
     for (Tensor* tensor : {&padded.q, &padded.k, &padded.v, &padded.out}) {
         tensor->pitch = ceil_div(tensor->columns, CHUNK) * CHUNK;
-        tensor->data = workspace.take<T>(rows * tensor->pitch);
+        tensor->data = workspace.take<T>(values(*tensor));
     }
-    if (planning) return run_aligned<T>(padded, workspace, planning);
+    if (planning) return run_forward<T>(padded, workspace, planning);
 
     const auto copy = [&](const Tensor& to, const Tensor& from) {
-        copy_rows<<<(rows * to.columns + COPY_THREADS - 1) / COPY_THREADS, COPY_THREADS, 0, job.stream>>>(to, from);
+        copy_rows<<<(values(to) + COPY_THREADS - 1) / COPY_THREADS, COPY_THREADS, 0, job.stream>>>(to, from);
     };
     copy(padded.q, job.q), copy(padded.k, job.k), copy(padded.v, job.v);
-    const cudaError_t error = run_aligned<T>(padded, workspace, planning);
+    const cudaError_t error = run_forward<T>(padded, workspace, planning);
     if (error != cudaSuccess) return error;
     copy(job.out, padded.out);
     return cudaGetLastError();
@@ -56,8 +44,9 @@ int enter(const sb_call* call, Workspace& workspace, bool planning) {
     const attention::Problem p(call);
     if (p.dtype != SB_FLOAT16 && p.dtype != SB_BFLOAT16)
         return sb_unsupported(call, "needs float16 or bfloat16, not %s", sb_text(call, "dtype"));
-    const auto tensor = [&](const void* data) { return Tensor{data, p.heads, p.seq_len, p.head_dim, p.head_dim}; };
-    Job job = {tensor(p.q), tensor(p.k), tensor(p.v), tensor(p.out), p.mask, p.scale * float(M_LOG2E)};
+    const auto by_query = [&](const void* data) { return Tensor{data, p.heads, p.q_len, p.head_dim, p.head_dim}; };
+    const auto by_key = [&](const void* data) { return Tensor{data, p.kv_heads, p.seq_len, p.head_dim, p.head_dim}; };
+    Job job = {by_query(p.q), by_key(p.k), by_key(p.v), by_query(p.out), p.mask, p.scale * float(M_LOG2E)};
     job.stream = static_cast<cudaStream_t>(call->stream);
     SB_CUDA(call, cudaDeviceGetAttribute(&job.sm_count, cudaDevAttrMultiProcessorCount, call->devices[0]));
     const auto run_attention = p.dtype == SB_FLOAT16 ? run<half> : run<nv_bfloat16>;
@@ -68,7 +57,7 @@ int enter(const sb_call* call, Workspace& workspace, bool planning) {
 }  // namespace hopper
 
 int sb_plan(sb_call* call) {
-    if (const int status = attention::require_same_shapes(call)) return status;
+    if (const int status = hopper::require_forward(call)) return status;
     hopper::Workspace workspace = {nullptr};
     const int status = hopper::enter(call, workspace, true);
     call->workspace_bytes = workspace.bytes;

@@ -39,7 +39,7 @@ struct FusedArguments {
     Schedule<S::ROWS, S::KEYS> schedule;
     float scale;
     int heads;
-    float* log_sums;  // only when the keys are split
+    float* log_sums;  // null unless the merge or the backward pass needs them
 };
 
 // Fills the ring in the order of use: each block of V follows the next block of K, across tiles too.
@@ -268,7 +268,7 @@ __global__ void __launch_bounds__(S::THREADS, 1) fused_attention(const __grid_co
 template <class T, class S>
 cudaError_t run_fused(const Job& job, Workspace& workspace, bool planning) {
     const Schedule<S::ROWS, S::KEYS> schedule(job);
-    FusedArguments<S> a = {{}, {}, {}, {}, schedule, job.scale, job.q.heads};
+    FusedArguments<S> a = {{}, {}, {}, {}, schedule, job.scale, job.q.heads, job.log_sums};
     Tensor out = job.out;
     if (schedule.splits > 1) {
         out.heads *= schedule.splits;
@@ -285,7 +285,7 @@ cudaError_t run_fused(const Job& job, Workspace& workspace, bool planning) {
     if (error != cudaSuccess || schedule.splits == 1) return error;
 
     const MergeArguments merge = {static_cast<const uint4*>(out.data), a.log_sums,
-                                  static_cast<uint4*>(const_cast<void*>(job.out.data)),
+                                  static_cast<uint4*>(const_cast<void*>(job.out.data)), job.log_sums,
                                   schedule.splits, job.out.heads * out.rows, out.pitch / CHUNK};
     return launch(merge_splits<T>, merge, ceil_div(merge.rows * merge.row_chunks, MERGE_THREADS), MERGE_THREADS, 0,
                   job.stream, EARLY);

@@ -12,6 +12,7 @@ struct MergeArguments {
     const uint4* parts;     // [split][row][chunk], each normalised by its own sum
     const float* log_sums;  // [split][row]
     uint4* out;
+    float* out_log_sums;  // may be null
     int splits, rows, row_chunks;
 };
 
@@ -33,6 +34,7 @@ __global__ void __launch_bounds__(MERGE_THREADS) merge_splits(const MergeArgumen
 #pragma unroll
         for (int i = 0; i < CHUNK; ++i) out[i] = out[i] * fade + weight * float(reinterpret_cast<const T*>(&part)[i]);
     }
+    if (a.out_log_sums && index % a.row_chunks == 0) a.out_log_sums[row] = offset + __log2f(sum);
     const float inverse = __fdividef(1, sum);
     const auto pair = [&](int i) { return pack<T>(out[i] * inverse, out[i + 1] * inverse); };
     a.out[index] = {pair(0), pair(2), pair(4), pair(6)};

@@ -17,6 +17,7 @@ struct Job {
     float scale;  // takes a score to an exponent of 2
     int sm_count;
     cudaStream_t stream;
+    float* log_sums;  // if not null, gets log2 of each query's sum of 2^(score * scale), for the backward pass
 };
 
 // Hands out parts of the workspace. With no memory it only counts.

@@ -98,9 +98,9 @@ enum SumOver { B_COLUMNS = 0, B_ROWS = 1 };
 
 // wgmma(d, a, b, add) starts d = a b, or d += a b. `a` is a descriptor or four registers.
 #define DEFINE_WGMMA(N, COUNT, ADD, B, OVER_B, A0, A1, A2, A3)                                    \
-    template <class T, SumOver OVER>                                                              \
+    template <class T, SumOver OVER, bool A_TRANSPOSED = false>                                   \
     DEVICE void wgmma(float (&d)[COUNT], uint64_t a, uint64_t b, bool add) {                      \
-        WGMMA(N, COUNT, ADD, A0 "," B ", add, 1, 1, 0," OVER_B, "l"(a));                          \
+        WGMMA(N, COUNT, ADD, A0 "," B ", add, 1, 1," A1 "," OVER_B, "l"(a), "n"(+A_TRANSPOSED));  \
     }                                                                                             \
     template <class T, SumOver OVER>                                                              \
     DEVICE void wgmma(float (&d)[COUNT], const uint32_t* a, uint64_t b, bool add) {               \
