@@ -14,7 +14,7 @@ from slurmbench._measure.probes import Probes
 from slurmbench._measure.problem import Answer, Problem, Source
 from slurmbench._measure.rig import Rig, Stage
 from slurmbench._model.errors import Unsupported, Wrong
-from slurmbench._model.plan import Case
+from slurmbench._model.plan import DIRECTION, Axis, Case
 from slurmbench._model.settings import Measure
 
 DTYPES = ("float32", "float16", "bfloat16")
@@ -42,7 +42,10 @@ def points(workload, shapes=None, dtypes=DTYPES, masks=MASKS):
 @functools.cache
 def _source(workload, home):
     path = built_in_workloads()[workload]
-    return Source(describe(workload, path), load_workload(path), torch.device(home))
+    described = describe(workload, path)
+    axes = described.axes | {DIRECTION: Axis(type="str", default="forward")}
+    described = described.model_copy(update={"axes": axes, "added_axes": [DIRECTION]})
+    return Source(described, load_workload(path), torch.device(home))
 
 
 @functools.cache
@@ -66,12 +69,16 @@ def subject(kernel, built, posed, guarded=True):
     return Rig(native, posed, Stage(posed, device, "torch", guarded), guarded)
 
 
-def call(rig, draw):
-    """The outputs, from poisoned memory; the kernel must have kept to it and left its inputs alone."""
+def answer(rig, draw):
+    """From poisoned memory; the kernel must have kept to it and left its inputs alone."""
     with rig.given(draw):
         rig.reset()
         rig.call()
-    return rig.answer().outputs
+    return rig.answer()
+
+
+def call(rig, draw):
+    return answer(rig, draw).outputs
 
 
 def verify(outputs, draw):
@@ -85,9 +92,9 @@ def check(kernel, built, all_points, declines=lambda point: False):
         try:
             rig = subject(kernel, built, posed)
             assert not declines(point), f"accepted {point}"
-            verify(call(rig, posed.first), posed.first)
+            Judge(posed, None).verify(answer(rig, posed.first), posed.first)
             for probe in posed.probes.all(short_type=True):
-                Judge(posed, None).verify_probe(Answer(call(rig, probe.draw)), probe)
+                Judge(posed, None).verify_probe(answer(rig, probe.draw), probe)
         except Unsupported as reason:
             assert declines(point), f"declined {point}: {reason}"
         except Wrong as wrong:
