@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import time
 from collections.abc import Iterator
@@ -58,7 +59,7 @@ def _profile(start: Start, profiler: Profiler, cases: list[BuiltCase]) -> Iterat
     calls = [built for built in cases if not typed(built.variant).OWN_PROCESS]
     size, false_starts = FIRST_CHUNK, 0
     while calls:
-        chunk, started = calls[:size], time.monotonic()
+        chunk, started = calls[: chunk_size(len(calls), size)], time.monotonic()
         result = _attempt(start, profiler, chunk, whole_program=False)
         false_starts = 0 if result.begun or result.errors else false_starts + 1
         if false_starts == FALSE_STARTS:
@@ -66,11 +67,16 @@ def _profile(start: Start, profiler: Profiler, cases: list[BuiltCase]) -> Iterat
         records = _settle(start, result, profiler, [built.case for built in chunk], whole_program=False)
         yield from records.values()
         calls = [built for built in calls if built.case.case_id not in records]
-        if len(records) == size:
-            size = max(1, int(size * CHUNK_SECONDS / (time.monotonic() - started)))
+        if len(records) == len(chunk):
+            size = max(1, int(len(chunk) * CHUNK_SECONDS / (time.monotonic() - started)))
     for built in commands:
         result = _attempt(start, profiler, [built], whole_program=True)
         yield from _settle(start, result, profiler, [built.case], whole_program=True).values()
+
+
+def chunk_size(waiting: int, wanted: int) -> int:
+    """The cases are shared out evenly, so that no process starts for only a few that are left over."""
+    return math.ceil(waiting / max(1, round(waiting / wanted)))
 
 
 def _attempt(start: Start, profiler: Profiler, cases: list[BuiltCase], *, whole_program: bool) -> ProfilerRun:

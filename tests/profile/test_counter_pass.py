@@ -17,7 +17,7 @@ from slurmbench._host.toolchain import find_cuda_tool
 from slurmbench._model.columns import COUNTERS
 from slurmbench._model.records import GpuFacts
 from slurmbench._profile.attempt import _watch, attempt
-from slurmbench._profile.counters import counter_pass
+from slurmbench._profile.counters import chunk_size, counter_pass
 from slurmbench._profile.readings import KernelLaunch, Reading
 from slurmbench._profile.records import with_counters
 from slurmbench._profile.tools import Profiler
@@ -74,6 +74,13 @@ def records_by_variant(run, arch):
     records = [each.model_dump() for each in counter_pass(*for_replay(run), GpuFacts(name="GPU", arch=arch))]
     assert len({record["case_id"] for record in records}) == len(records)
     return {names[record["case_id"]]: record for record in records}
+
+
+@pytest.mark.parametrize(
+    ("waiting", "wanted", "size"), [(112, 102, 112), (144, 32, 36), (3, 32, 3), (7, 1, 1)]
+)
+def test_no_profiler_starts_for_a_few_cases_left_over(waiting, wanted, size):
+    assert chunk_size(waiting, wanted) == size
 
 
 @pytest.fixture
