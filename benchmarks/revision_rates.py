@@ -41,6 +41,7 @@ variants:
     sources: work.cu
     launch: work<<<cdiv(size, 256), 256>>>(x, output0, size);
     revisions: first..HEAD
+slurm: {{max_jobs: 1}}
 """
 
 
