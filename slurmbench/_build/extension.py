@@ -47,20 +47,22 @@ def torch_recipe(
         variables["TORCH_CUDA_ARCH_LIST"] = re.sub(r"(\d\D?)$", r".\1", str(arch))
         tools += [toolchain.identity(nvcc), str(arch)]
 
+    # torch asks the compiler to list only the project's own headers. -H lists them all.
+    host = ["-H", *toolchain.own_statics(toolchain.find_cxx())]
+
     def build(folder: Path, runner: Runner) -> None:
         ours = {"name": f"extension_{recipe.key}", "build_directory": str(folder)}
         ours_too = {"is_python_module": False, "verbose": True}
-        # torch asks the compiler to list only the project's own headers. -H lists them all.
-        listing = {
-            "extra_cflags": [*(arguments.get("extra_cflags") or ()), "-H"],
-            "extra_cuda_cflags": [*(arguments.get("extra_cuda_cflags") or ()), "-Xcompiler=-H"],
+        flags = {
+            "extra_cflags": [*(arguments.get("extra_cflags") or ()), *host],
+            "extra_cuda_cflags": [*(arguments.get("extra_cuda_cflags") or ()), f"-Xcompiler={','.join(host)}"],
         }
-        (folder / "arguments.json").write_text(json.dumps({**arguments, **ours, **ours_too, **listing}))
+        (folder / "arguments.json").write_text(json.dumps({**arguments, **ours, **ours_too, **flags}))
         runner.run([sys.executable, "-m", _BUILDER, builder, str(arch or "")], folder, variables)
 
     # The paths are those of one run's copy; the files that they lead to count by content.
     placeless = {key: value for key, value in arguments.items() if not (files and key in _PATH_ARGUMENTS)}
-    recipe = Recipe(name, files, [placeless, tools], build)
+    recipe = Recipe(name, files, [placeless, tools, host], build)
     return recipe
 
 

@@ -33,10 +33,8 @@ class Compiler:
         """Raises BuildError."""
         require(toolchain.cxx_findings())
         cxx = toolchain.find_cxx()
-        # Without -fno-gnu-unique and -Bsymbolic, two builds of one source with different params would
-        # share their inline functions' statics once both are loaded.
-        gnu = language == "c++" and "clang" not in toolchain.identity(cxx)
-        host, linker = ["-fPIC", *["-fno-gnu-unique"] * gnu], ["-Bsymbolic", "--trace"]
+        host = ["-fPIC", *(toolchain.own_statics(cxx) if language == "c++" else ())]
+        linker = ["-Bsymbolic", "--trace"]  # the first binds its symbols to its own definitions
         flags = ["-O3", "-std=c++17" if language == "c++" else "-std=gnu11", "-shared"]
         if not cuda:
             flags += ["-march=native", "-fopenmp", *host, *(f"-Wl,{flag}" for flag in linker)]

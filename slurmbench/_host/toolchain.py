@@ -86,6 +86,14 @@ def identity(compiler: Path | None) -> str:
     return _ask(compiler, "--version") if compiler else ""
 
 
+def own_statics(cxx: Path | None) -> list[str]:
+    """Flags without which two builds of one source share the statics of their templates and inline functions.
+
+    g++ makes those unique in the whole process. clang does not, and refuses the flag.
+    """
+    return [] if "clang" in identity(cxx) else ["-fno-gnu-unique"]
+
+
 def version(compiler: Path | None) -> str | None:
     found = re.search(r"(?:, V|\) |version )(\d+\.\d+\.\d+)", identity(compiler))
     return found[1] if found else None

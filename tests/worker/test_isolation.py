@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from harness import by_variant, frozen, measure, supervisor_of, write
+from harness import QUICK, by_variant, frozen, measure, supervisor_of, verdicts, write
 
 from slurmbench import SlurmbenchError
 
@@ -99,6 +99,27 @@ def test_variants_keep_their_own_modules_and_switches(tmp_path):
     variants = {name: {"python": f"{name}/kernel.py:forward", "device": "cpu"} for name in "ab"}
     rows = measure(tmp_path, {"grid": SMALL, "variants": variants, "measure": {"max_time": 0.05}})
     assert [(row["status"], row["detail"]) for row in rows] == [("ok", None)] * 2
+
+
+def test_two_builds_of_one_extension_share_no_statics(tmp_path):
+    source = """
+        #include <Python.h>
+        inline double& factor() { static double value = FACTOR; return value; }
+        static PyObject* forward(PyObject*, PyObject* x) {
+            return PyNumber_Multiply(x, PyFloat_FromDouble(factor()));
+        }
+        static PyMethodDef methods[] = {{"forward", forward, METH_O}, {}};
+        static PyModuleDef module = {PyModuleDef_HEAD_INIT, "scale", nullptr, -1, methods};
+        #define PYBIND11_MODULE(name, _) PyMODINIT_FUNC PyInit_##name()
+        PYBIND11_MODULE(scale, m) { return PyModule_Create(&module); }
+    """
+    write(tmp_path, "scale.cpp", source)  # torch's and pybind11's headers would take a minute
+    variants = {
+        name: {"extension": "scale.cpp", "flags": f"-DFACTOR={factor}", "device": "cpu"}
+        for name, factor in (("right", 2), ("wrong", 3))
+    }
+    config = {"workload": f"{FIXTURES}/scale.py", "grid": {"size": 1000}, "variants": variants}
+    verdicts(measure(tmp_path, config, QUICK), {"right": "ok", "wrong": "incorrect"})
 
 
 def test_no_process_outlives_the_supervisor(tmp_path):
