@@ -65,11 +65,13 @@ def deviation(
     roundings: float = 0,
     before: Tensor | None = None,
     largest: float | None = None,
+    neighbours: int = 0,
 ) -> Deviation:
     """`roundings` of the output's own type are forgiven in each value, and so is its underflow.
 
     With `before`, errors are relative to the change from those values. With `largest`, places where the
     reference is beyond it or NaN are left out. Else the output must hold the same infinity or NaN there.
+    A row's errors are relative to the largest of it and its `neighbours` on either side.
     """
     if out.is_complex() != ref.is_complex():
         out, ref = out.to(torch.complex128), ref.to(torch.complex128)
@@ -112,6 +114,8 @@ def deviation(
     # A part that happens to be near zero is judged on the scale of a typical one. Against all zeros,
     # errors are absolute.
     row_size = row_size.clamp(min=size / math.sqrt(len(refs)) or 1)
+    if neighbours:
+        row_size = torch.max_pool1d(row_size[None], 2 * neighbours + 1, stride=1, padding=neighbours)[0]
     column_size = column_size.clamp(min=size / math.sqrt(width) or 1)
     values = []
     for rows in chunks:

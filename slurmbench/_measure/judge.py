@@ -33,6 +33,9 @@ UPDATE_ROUNDINGS = 3  # a value that is updated in place may be rounded this oft
 MOST_WIDENED = 8  # the reference's own error in the case's dtype can widen a limit by at most this factor
 SENSITIVITY_DRAWS, SENSITIVITY_FACTOR = 2, 3
 NEAR_A_KINK = 0.1  # of the tolerance: inputs this close to a kink may be rounded to its other side
+# A gradient is a difference of terms, and keeps their rounding errors where they happen to cancel. So a row
+# of one is judged on the scale of this many rows on either side, which show how large the terms are.
+GRADIENT_NEIGHBOURS = 4
 
 
 class NotFinite(Wrong):
@@ -71,6 +74,17 @@ class Rule:
     roundings: float = 0
     before: Tensor | None = None
     may_jump: bool = False  # a gradient does, at a kink such as ReLU's
+    neighbours: int = 0
+
+    def deviation(self, out: Tensor, ref: Tensor, largest: float | None = None) -> Deviation:
+        return deviation(
+            out,
+            ref,
+            roundings=self.roundings,
+            before=self.before,
+            largest=largest,
+            neighbours=self.neighbours,
+        )
 
 
 # For each draw, the errors of the yardsticks below, which cost a reference each and are needed seldom.
@@ -113,7 +127,7 @@ class Judge:
                 continue
             _require_shape(out, ref, rule.name)
             largest = torch.finfo(out.dtype).max if is_inexact(out) else math.inf
-            found = deviation(out, ref, roundings=rule.roundings, largest=largest)
+            found = rule.deviation(out, ref, largest)
             limits = _limits(
                 max(GROSS, LINE_FACTOR * rule.ceiling) if probe.gross else rule.ceiling, ref, found
             )
@@ -156,7 +170,7 @@ class Judge:
                 rule = self._rule(
                     f"the gradient of {name}", lambda a, n=name: a.gradients.get(n), found, right, None
                 )
-                yield replace(self._widening(rule), may_jump=not self.given)
+                yield replace(self._widening(rule), may_jump=not self.given, neighbours=GRADIENT_NEIGHBOURS)
 
     def _widening(self, rule: Rule) -> Rule:
         return rule if self.given else replace(rule, ceiling=max(rule.ceiling, MOST_WIDENED * rule.tolerance))
@@ -198,7 +212,7 @@ class Judge:
         if not is_inexact(ref):
             _require_equal(out, ref, rule.name)
             return 0.0
-        found = deviation(out, ref, roundings=rule.roundings, before=rule.before)
+        found = rule.deviation(out, ref)
         if not math.isfinite(found.whole):
             _require_none(mismatches(out, ref), out, rule.name)
         errors, limits = Errors.of(found), _limits(rule.tolerance, ref, found)
@@ -275,13 +289,7 @@ class Judge:
             try:
                 for out in map(rule.pick, answers()):
                     if out is not None and ref is not None and out.shape == ref.shape:
-                        found.append(
-                            Errors.of(
-                                deviation(
-                                    out, ref, roundings=rule.roundings, before=rule.before, largest=largest
-                                )
-                            )
-                        )
+                        found.append(Errors.of(rule.deviation(out, ref, largest)))
             except WorkloadError:  # it need not work in any type but float64
                 found = []
             usable = found and all(math.isfinite(error) for each in found for error in each)

@@ -1,6 +1,7 @@
 """Inputs that are updated in place, seen by an untimed step, differentiated, or read from a file."""
 
 import re
+import shutil
 import sys
 
 import numpy
@@ -139,6 +140,51 @@ def test_a_gradient_may_take_either_side_of_a_kink(tmp_path):
     expected = {"right": "ok", "too_steep": "incorrect: the gradient of x"}
     config = {"workload": "kink.py", "grid": {"size": 100_000, "direction": "both"}}
     config["variants"] = functions("kink.py", expected, device="cpu")
+    verdicts(measure(tmp_path, config, QUICK), expected)
+
+
+def test_a_gradient_may_keep_the_rounding_of_terms_that_cancel(tmp_path):
+    """Flash attention takes dO . O from the rounded output. Row 1 of dQ keeps that error even where it is
+    itself nearly zero, as here, where the first key draws all of that query's attention. The later rows are
+    made as small as those of a long sequence.
+    """
+    code = """
+        import torch
+        from attention import AXES, reference
+        def inputs(point, device):
+            q, k, v = torch.randn(3, 1, point["heads"], point["seq_len"], point["head_dim"])
+            q[:, :, 1] = (k[:, :, 0] - k[:, :, 1]) * 0.6
+            k[:, :, 6:], v[:, :, 6:] = k[:, :, 6:] / 20, v[:, :, 6:] / 20
+            return q.half(), k.half(), v.half()
+        def flash(fault):
+            class Flash(torch.autograd.Function):
+                def forward(context, q, k, v):
+                    scores = q.float() @ k.float().mT / 4
+                    probs = scores.masked_fill(torch.ones_like(scores).triu(1).bool(), -torch.inf).softmax(-1)
+                    out = (probs @ v.float()).half()
+                    context.save_for_backward(q, k, v, probs, out)
+                    return out
+                def backward(context, d_out):
+                    q, k, v, probs, out, d_out = (each.float() for each in (*context.saved_tensors, d_out))
+                    d_scores = probs * (d_out @ v.mT - (d_out * out).sum(-1, keepdim=True)) / 4
+                    d_q = d_scores @ k
+                    d_q[0, 0, 1, 3] += fault
+                    return d_q.half(), (d_scores.mT @ q).half(), (probs.mT @ d_out).half()
+            return Flash.apply
+        right, one_wrong_value = flash(0), flash(0.05)
+    """
+    shutil.copy(ROOT / "kernels/attention/workload.py", tmp_path / "attention.py")
+    write(tmp_path, "flash.py", code)
+    expected = {"right": "ok", "one_wrong_value": "incorrect: the gradient of q"}
+    grid = {
+        "heads": 16,
+        "seq_len": 512,
+        "head_dim": 16,
+        "mask": "causal",
+        "dtype": "float16",
+        "direction": "both",
+    }
+    config = {"workload": "flash.py", "grid": grid, "variants": functions("flash.py", expected, device="cpu")}
     verdicts(measure(tmp_path, config, QUICK), expected)
 
 
