@@ -2,7 +2,9 @@
 //
 // Gains: loads, products and exponentials all run at once, and masked blocks are skipped. Heads up to
 // 256 wide are fused; wider ones take two matrix products with the softmax folded into them.
+// Heads up to 128 wide have a backward pass.
 // Loses: runs on sm_90 alone, and on 16-bit inputs only.
+#include "hopper/backward.cuh"
 #include "hopper/forward.cuh"
 
 namespace hopper {
@@ -17,54 +19,106 @@ __global__ void copy_rows(Tensor to, Tensor from) {
             static_cast<const uint16_t*>(from.data)[row * from.pitch + column];
 }
 
-// Rows that do not start on a chunk go through copies whose rows do.
+inline size_t values(const Tensor& tensor) { return size_t(tensor.heads) * tensor.rows * tensor.pitch; }
+
+// Rows that do not start on a chunk go through a copy whose rows do.
+inline Tensor aligned(Tensor tensor, Workspace& workspace) {
+    if (tensor.pitch % CHUNK == 0) return tensor;
+    tensor.pitch = ceil_div(tensor.columns, CHUNK) * CHUNK;
+    const void* copy = workspace.take<uint16_t>(values(tensor));
+    if (tensor.data) tensor.data = copy;
+    return tensor;
+}
+
+// Between a tensor and its aligned copy, if it has one.
+inline void copy(const Tensor& to, const Tensor& from, cudaStream_t stream) {
+    if (to.data != from.data)
+        copy_rows<<<(values(to) + COPY_THREADS - 1) / COPY_THREADS, COPY_THREADS, 0, stream>>>(to, from);
+}
+
+// What the backward pass reads is taken from the workspace first, so both passes find it in the same place.
+inline Job aligned(Job job, Workspace& workspace, bool training) {
+    for (Tensor* tensor : {&job.q, &job.k, &job.v, &job.out}) *tensor = aligned(*tensor, workspace);
+    if (training) job.log_sums = workspace.take<float>(size_t(job.q.heads) * job.q.rows);
+    return job;
+}
+
 template <class T>
-cudaError_t run(const Job& job, Workspace& workspace, bool planning) {
-    if (job.q.pitch % CHUNK == 0) return run_forward<T>(job, workspace, planning);
-
-    const auto values = [](const Tensor& tensor) { return size_t(tensor.heads) * tensor.rows * tensor.pitch; };
-    Job padded = job;
-    for (Tensor* tensor : {&padded.q, &padded.k, &padded.v, &padded.out}) {
-        tensor->pitch = ceil_div(tensor->columns, CHUNK) * CHUNK;
-        tensor->data = workspace.take<T>(values(*tensor));
-    }
-    if (planning) return run_forward<T>(padded, workspace, planning);
-
-    const auto copy = [&](const Tensor& to, const Tensor& from) {
-        copy_rows<<<(values(to) + COPY_THREADS - 1) / COPY_THREADS, COPY_THREADS, 0, job.stream>>>(to, from);
-    };
-    copy(padded.q, job.q), copy(padded.k, job.k), copy(padded.v, job.v);
-    const cudaError_t error = run_forward<T>(padded, workspace, planning);
+cudaError_t forward(const Job& given, const Job& job, Workspace& workspace, bool planning) {
+    if (planning) return run_forward<T>(job, workspace, planning);
+    copy(job.q, given.q, job.stream), copy(job.k, given.k, job.stream), copy(job.v, given.v, job.stream);
+    const cudaError_t error = run_forward<T>(job, workspace, planning);
     if (error != cudaSuccess) return error;
-    copy(job.out, padded.out);
+    copy(given.out, job.out, job.stream);
     return cudaGetLastError();
 }
 
-int enter(const sb_call* call, Workspace& workspace, bool planning) {
+template <class T>
+cudaError_t backward(const Gradients& given, const Job& job, Workspace& workspace, bool planning) {
+    Gradients d = given;
+    for (Tensor* tensor : {&d.out, &d.q, &d.k, &d.v}) *tensor = aligned(*tensor, workspace);
+    if (planning) return run_backward<T>(job, d, workspace, planning);
+    copy(d.out, given.out, job.stream);
+    const cudaError_t error = run_backward<T>(job, d, workspace, planning);
+    if (error != cudaSuccess) return error;
+    copy(given.q, d.q, job.stream), copy(given.k, d.k, job.stream), copy(given.v, d.v, job.stream);
+    return cudaGetLastError();
+}
+
+enum Pass { FORWARD, BACKWARD };
+
+inline bool is_training(const sb_call* call) {
+    const char* direction = sb_text(call, "direction");
+    return strcmp(direction, "backward") == 0 || strcmp(direction, "both") == 0;
+}
+
+int enter(const sb_call* call, Pass pass, Workspace& workspace, bool planning) {
     const attention::Problem p(call);
     if (p.dtype != SB_FLOAT16 && p.dtype != SB_BFLOAT16)
         return sb_unsupported(call, "needs float16 or bfloat16, not %s", sb_text(call, "dtype"));
     const auto by_query = [&](const void* data) { return Tensor{data, p.heads, p.q_len, p.head_dim, p.head_dim}; };
     const auto by_key = [&](const void* data) { return Tensor{data, p.kv_heads, p.seq_len, p.head_dim, p.head_dim}; };
-    Job job = {by_query(p.q), by_key(p.k), by_key(p.v), by_query(p.out), p.mask, p.scale * float(M_LOG2E)};
-    job.stream = static_cast<cudaStream_t>(call->stream);
-    SB_CUDA(call, cudaDeviceGetAttribute(&job.sm_count, cudaDevAttrMultiProcessorCount, call->devices[0]));
-    const auto run_attention = p.dtype == SB_FLOAT16 ? run<half> : run<nv_bfloat16>;
-    SB_CUDA(call, run_attention(job, workspace, planning));
+    Job given = {by_query(p.q), by_key(p.k), by_key(p.v), by_query(p.out), p.mask, p.scale * float(M_LOG2E)};
+    given.stream = static_cast<cudaStream_t>(call->stream);
+    SB_CUDA(call, cudaDeviceGetAttribute(&given.sm_count, cudaDevAttrMultiProcessorCount, call->devices[0]));
+    const Job job = aligned(given, workspace, is_training(call));
+    if (pass == FORWARD) {
+        const auto run_forward = p.dtype == SB_FLOAT16 ? forward<half> : forward<nv_bfloat16>;
+        SB_CUDA(call, run_forward(given, job, workspace, planning));
+        return SB_OK;
+    }
+    const auto data = [&](const sb_tensor* gradients, int i) { return planning ? nullptr : gradients[i].data; };
+    const Gradients d = {by_query(data(call->output_gradients, 0)), by_query(data(call->input_gradients, 0)),
+                         by_key(data(call->input_gradients, 1)), by_key(data(call->input_gradients, 2))};
+    const auto run_backward = p.dtype == SB_FLOAT16 ? backward<half> : backward<nv_bfloat16>;
+    SB_CUDA(call, run_backward(d, job, workspace, planning));
     return SB_OK;
+}
+
+int plan(sb_call* call, Pass pass) {
+    if (const int status = pass == FORWARD ? require_forward(call) : require_backward(call)) return status;
+    Workspace workspace = {nullptr};
+    const int status = enter(call, pass, workspace, true);
+    call->workspace_bytes = std::max(call->workspace_bytes, workspace.bytes);
+    return status;
+}
+
+int run(const sb_call* call, Pass pass) {
+    Workspace workspace = {call->workspace};
+    return enter(call, pass, workspace, false);
 }
 
 }  // namespace hopper
 
 int sb_plan(sb_call* call) {
-    if (const int status = hopper::require_forward(call)) return status;
-    hopper::Workspace workspace = {nullptr};
-    const int status = hopper::enter(call, workspace, true);
-    call->workspace_bytes = workspace.bytes;
-    return status;
+    call->workspace_bytes = 0;
+    if (const int status = hopper::plan(call, hopper::FORWARD)) return status;
+    return hopper::is_training(call) ? hopper::plan(call, hopper::BACKWARD) : SB_OK;
 }
 
-int sb_run(const sb_call* call) {
-    hopper::Workspace workspace = {call->workspace};
-    return hopper::enter(call, workspace, false);
+int sb_run(const sb_call* call) { return hopper::run(call, hopper::FORWARD); }
+
+int sb_backward(const sb_call* call) {
+    if (!hopper::is_training(call)) return sb_fail(call, "sb_backward needs the direction 'backward' or 'both'");
+    return hopper::run(call, hopper::BACKWARD);
 }

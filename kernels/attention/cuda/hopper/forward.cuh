@@ -6,7 +6,7 @@
 
 namespace hopper {
 
-inline int require_forward(const sb_call* call) { return attention::require_same_shapes(call); }
+inline int require_forward(const sb_call*) { return SB_OK; }
 
 template <class T>
 cudaError_t run_forward(const Job& job, Workspace& workspace, bool planning) {
@@ -14,8 +14,10 @@ cudaError_t run_forward(const Job& job, Workspace& workspace, bool planning) {
     // Shapes are <width, keys a block, consumer warpgroups, held columns of Q, overlapped probabilities>.
     // At 64 the exponentials take as long as the products, and a third warpgroup keeps both units busy.
     if (head_dim <= 64) return run_fused<T, FusedShape<64, 128, 3, 0, 0>>(job, workspace, planning);
+    if (head_dim <= 96) return run_fused<T, FusedShape<96, 128, 2, 0, 32>>(job, workspace, planning);
     if (head_dim <= 128) return run_fused<T, FusedShape<128, 128, 2, 0, 32>>(job, workspace, planning);
-    if (head_dim <= 256) return run_fused<T, FusedShape<256, 64, 2, 64, 16>>(job, workspace, planning);
+    if (head_dim <= 192) return run_fused<T, FusedShape<192, 64, 2, 128, 16>>(job, workspace, planning);
+    if (head_dim <= 256) return run_fused<T, FusedShape<256, 64, 2, 128, 0>>(job, workspace, planning);
     return run_products<T>(job, workspace, planning);
 }
 

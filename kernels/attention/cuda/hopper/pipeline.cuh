@@ -15,6 +15,12 @@ DEVICE uint32_t shared_base() {
     return uint32_t(__cvta_generic_to_shared(shared));
 }
 
+// The value at an address in shared memory.
+template <class T>
+DEVICE T& shared_at(uint32_t address) {
+    return *static_cast<T*>(__cvta_shared_to_generic(address));
+}
+
 // True in one lane of a converged warp, always the same one.
 DEVICE bool elected() {
     uint32_t chosen;
@@ -22,8 +28,14 @@ DEVICE bool elected() {
     return chosen;
 }
 
-// Each slot has a barrier that TMA completes when the slot is full, and one that the consumers
-// complete when it is empty. Every thread keeps its own place in the ring.
+// Lets TMA and wgmma see what this warp has written to shared memory.
+DEVICE void share_writes() {
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    __syncwarp();
+}
+
+// Each slot has a barrier that TMA or the producers complete when the slot is full, and one that the
+// consumers complete when it is empty. Every thread keeps its own place in the ring.
 template <int SLOTS>
 struct Ring {
     static constexpr int BYTES = SLOTS * 2 * BARRIER_BYTES;
@@ -33,22 +45,36 @@ struct Ring {
     DEVICE uint32_t full(uint32_t i) const { return barriers + i * BARRIER_BYTES; }
     DEVICE uint32_t empty(uint32_t i) const { return full(SLOTS + i); }
 
-    // One thread calls this, and the block then synchronises.
-    DEVICE void create(int consumer_warps) const {
+    // One thread calls this, and the block then synchronises. So many arrivals empty a slot, and fill one.
+    DEVICE void create(int consumers, int producers = 1) const {
         for (int i = 0; i < SLOTS; ++i) {
-            asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(full(i)) : "memory");
-            asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(empty(i)), "r"(consumer_warps)
-                         : "memory");
+            asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(full(i)), "r"(producers) : "memory");
+            asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(empty(i)), "r"(consumers) : "memory");
         }
         asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
     }
 
-    // The producer's next slot, once it is empty. It will be full when `bytes` have landed.
-    DEVICE uint32_t reserve(int bytes) {
+    // The producer's next slot, once it is empty.
+    DEVICE uint32_t reserve() {
         wait(empty(slot), lap ^ 1);
-        asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(full(slot)), "r"(bytes)
-                     : "memory");
         return advance();
+    }
+
+    // The slot will be full when TMA has landed `bytes`.
+    DEVICE void expect(uint32_t i, int bytes) const {
+        asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(full(i)), "r"(bytes) : "memory");
+    }
+
+    DEVICE uint32_t reserve(int bytes) {
+        const uint32_t taken = reserve();
+        expect(taken, bytes);
+        return taken;
+    }
+
+    // A warp has written its part of the slot, for wgmma to read.
+    DEVICE void publish(uint32_t i) const {
+        share_writes();
+        if (elected()) arrive(full(i));
     }
 
     // A consumer's next slot, once it is full.
@@ -57,14 +83,23 @@ struct Ring {
         return advance();
     }
 
+    // One arrival for the warp.
     DEVICE void release(uint32_t i) const {
-        if (elected()) asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(empty(i)) : "memory");
+        if (elected()) arrive(empty(i));
     }
+
+    // One arrival for each thread, for a slot that threads read with ordinary loads: compute-sanitizer's
+    // racecheck does not let one lane arrive for the others.
+    DEVICE void release_by_thread(uint32_t i) const { arrive(empty(i)); }
 
     DEVICE uint32_t advance() {
         const uint32_t taken = slot;
         if (++slot == SLOTS) slot = 0, lap ^= 1;
         return taken;
+    }
+
+    static DEVICE void arrive(uint32_t barrier) {
+        asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
     }
 
     static DEVICE void wait(uint32_t barrier, uint32_t parity) {
@@ -96,12 +131,23 @@ struct Turns {
     }
 };
 
+// A block starts with the same number of registers in every thread. Its warpgroups then trade them.
+template <int COUNT>
+DEVICE void lower_registers() {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT));
+}
+
+template <int COUNT>
+DEVICE void raise_registers() {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT));
+}
+
 // The producer warpgroup gives most of its registers to the consumers.
 template <int CONSUMER_GROUPS>
 struct Registers {
     static constexpr int CONSUMER = CONSUMER_GROUPS == 2 ? 240 : 160, PRODUCER = CONSUMER_GROUPS == 2 ? 24 : 32;
-    static DEVICE void as_producer() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(PRODUCER)); }
-    static DEVICE void as_consumer() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(CONSUMER)); }
+    static DEVICE void as_producer() { lower_registers<PRODUCER>(); }
+    static DEVICE void as_consumer() { raise_registers<CONSUMER>(); }
 };
 
 // A launch marked EARLY may start once the one before has called allow_next_launch, and has to call

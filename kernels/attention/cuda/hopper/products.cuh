@@ -48,6 +48,7 @@ struct ProductArguments {
     Band band;
     float scale;
     int head_dim, row_tiles, column_tiles, tiles;
+    int first_head, shared_by;  // of this batch among the heads of Q, and how many of those share one of K and V
     int block_keys, blocks;  // the first product's columns and column tiles
     float2* statistics;      // offset and sum, by [head][row tile][block][row]
 
@@ -57,6 +58,7 @@ struct ProductArguments {
         return {int(strip / row_tiles), int(row_tiles - 1 - strip % row_tiles) * PRODUCT_ROWS,
                 int(index % column_tiles) * columns};
     }
+    DEVICE int kv_head(Place tile) const { return unsigned(first_head + tile.head) / shared_by; }
     DEVICE int keys(Place tile) const { return band.keys(tile.row, PRODUCT_ROWS); }
     DEVICE float2* statistic(Place tile, int block, int warp, int half) const {
         const size_t strip = tile.head * row_tiles + tile.row / PRODUCT_ROWS;
@@ -104,12 +106,12 @@ __global__ void __launch_bounds__(PRODUCT_THREADS, 1) probs_product(const __grid
         for (int index = blockIdx.x; index < a.tiles; index += gridDim.x) {
             const Place tile = a.tile(index, COLUMNS);
             if (tile.column >= a.keys(tile)) continue;
-            const int key = a.band.first_key(tile.row) + tile.column;
+            const int kv_head = a.kv_head(tile), key = a.band.first_key(tile.row) + tile.column;
 #pragma unroll 1
             for (int column = 0; column < a.head_dim; column += PANEL) {
                 const uint32_t slot = ring.reserve(S::SLOT_BYTES);
                 load<PRODUCT_ROWS, PANEL>(S::left(slot), a.left, {tile.head, tile.row, column}, ring.full(slot));
-                load<COLUMNS, PANEL>(S::right(slot), a.right, {tile.head, key, column}, ring.full(slot));
+                load<COLUMNS, PANEL>(S::right(slot), a.right, {kv_head, key, column}, ring.full(slot));
             }
         }
     } else {
@@ -120,7 +122,8 @@ __global__ void __launch_bounds__(PRODUCT_THREADS, 1) probs_product(const __grid
             const Place tile = a.tile(index, COLUMNS), to = {tile.head, tile.row + warp * WARP_ROWS, tile.column};
             if (tile.column >= a.keys(tile)) continue;
             multiply<T, B_COLUMNS>(scores, ring, warp, ceil_div(a.head_dim, PANEL), false);
-            apply_mask(scores, a.band.mask, a.band.seq_len, to.row, a.band.first_key(tile.row) + tile.column);
+            apply_mask(scores, a.band.mask, a.band.seq_len, a.band.position(to.row),
+                       a.band.first_key(tile.row) + tile.column);
             Softmax softmax;
             softmax.raise(scores, a.scale);
             staging.template store<COLUMNS>(a.result, to, [&](int i) {
@@ -166,12 +169,12 @@ __global__ void __launch_bounds__(PRODUCT_THREADS, 1) output_product(const __gri
         if (warp != -1 || !elected()) return;
         for (int index = blockIdx.x; index < a.tiles; index += gridDim.x) {
             const Place tile = a.tile(index, COLUMNS);
-            const int first = a.band.first_key(tile.row), keys = a.keys(tile);
+            const int kv_head = a.kv_head(tile), first = a.band.first_key(tile.row), keys = a.keys(tile);
 #pragma unroll 1
             for (int key = 0; key < keys; key += PANEL) {
                 const uint32_t slot = ring.reserve(S::SLOT_BYTES);
                 load<PRODUCT_ROWS, PANEL>(S::left(slot), a.left, {tile.head, tile.row, key}, ring.full(slot));
-                load<PANEL, COLUMNS>(S::right(slot), a.right, {tile.head, first + key, tile.column}, ring.full(slot));
+                load<PANEL, COLUMNS>(S::right(slot), a.right, {kv_head, first + key, tile.column}, ring.full(slot));
             }
         }
     } else {
@@ -226,7 +229,8 @@ inline Tensor some_heads(Tensor tensor, int first, int count) {
 
 template <class T>
 cudaError_t run_products(const Job& job, Workspace& workspace, bool planning) {
-    ProductArguments a = {{}, {}, {}, {job.mask, job.q.rows}, job.scale, job.q.columns};
+    ProductArguments a = {{}, {}, {}, Band(job), job.scale, job.q.columns};
+    a.shared_by = job.q.heads / job.k.heads;
     a.row_tiles = ceil_div(job.q.rows, PRODUCT_ROWS);
     const int keys = a.band.most_keys(PRODUCT_ROWS);
     const int batch = int(std::clamp<size_t>(PROB_BYTES / ELEMENT_BYTES / job.q.rows / keys, 1, job.q.heads));
@@ -245,6 +249,7 @@ cudaError_t run_products(const Job& job, Workspace& workspace, bool planning) {
     cudaError_t error = cudaSuccess;
     for (int head = 0; head < job.q.heads && error == cudaSuccess; head += batch) {
         const int heads = std::min(batch, job.q.heads - head);
+        a.first_head = head;
         const auto part = [&](const Tensor& tensor) { return some_heads(tensor, head, heads); };
         const auto run = [&](const Product& p, Tensor left, Tensor right, int right_rows, Tensor result, Start start) {
             if (!describe(a.left, left, PRODUCT_ROWS) || !describe(a.right, right, right_rows) ||
@@ -255,8 +260,8 @@ cudaError_t run_products(const Job& job, Workspace& workspace, bool planning) {
             return launch(p.kernel, a, std::min(a.tiles, job.sm_count), PRODUCT_THREADS, p.shared_bytes, job.stream,
                           start);
         };
-        error = run(first, part(job.q), part(job.k), first.columns, probs, IN_ORDER);
-        if (error == cudaSuccess) error = run(second, probs, part(job.v), PANEL, part(job.out), EARLY);
+        error = run(first, part(job.q), job.k, first.columns, probs, IN_ORDER);
+        if (error == cudaSuccess) error = run(second, probs, job.v, PANEL, part(job.out), EARLY);
     }
     return error;
 }

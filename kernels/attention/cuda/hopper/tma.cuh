@@ -9,14 +9,23 @@
 
 namespace hopper {
 
+// TMA needs rows that start on a chunk.
+constexpr int CHUNK = CHUNK_BYTES / ELEMENT_BYTES;
+
+struct Place {
+    int head, row, column;
+};
+
 // [heads][rows][columns] of 16-bit values, whose rows start `pitch` values apart.
 struct Tensor {
     const void* data;
     int heads, rows, columns, pitch;
-};
 
-// TMA needs rows that start on a chunk.
-constexpr int CHUNK = CHUNK_BYTES / ELEMENT_BYTES;
+    DEVICE uint4* chunk(Place at) const {
+        const size_t row = size_t(at.head) * rows + at.row;
+        return reinterpret_cast<uint4*>(static_cast<uint16_t*>(const_cast<void*>(data)) + row * pitch + at.column);
+    }
+};
 
 // The runtime finds the driver's function, so the library builds where there is no driver to link.
 inline decltype(&cuTensorMapEncodeTiled) find_encoder() {
@@ -42,10 +51,6 @@ inline bool describe(CUtensorMap& map, const Tensor& tensor, int panel_rows) {
                             CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS;
 }
 
-struct Place {
-    int head, row, column;
-};
-
 DEVICE void prefetch_map(const CUtensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
 
 // One thread starts the copy of a ROWS x COLUMNS matrix; its bytes count towards `barrier`.
@@ -68,6 +73,28 @@ DEVICE void prefetch_to_l2(const CUtensorMap& map, Place from) {
                      "r"(from.column + panel * PANEL), "r"(from.row), "r"(from.head));
 }
 
+// One thread starts the copy of contiguous bytes; they count towards `barrier`.
+DEVICE void load_bytes(uint32_t to, const void* from, int bytes, uint32_t barrier) {
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
+                 "l"(from), "r"(bytes), "r"(barrier)
+                 : "memory");
+}
+
+// One thread has TMA add contiguous floats to those in global memory, each atomically.
+DEVICE void reduce_add(void* to, uint32_t from, int bytes) {
+    asm volatile("cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2;" ::"l"(to), "r"(from),
+                 "r"(bytes)
+                 : "memory");
+}
+
+DEVICE void commit_stores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
+
+// Returns when TMA has read all of the warp's committed stores from shared memory.
+DEVICE void await_store_reads() {
+    asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
+    __syncwarp();
+}
+
 // A warp's 16 rows of the first PANELS panels of a warpgroup's matrix in shared memory.
 // Warps never touch each other's rows, so they need no barrier between them.
 template <int PANELS>
@@ -80,9 +107,9 @@ struct WarpRows {
 
     // The chunk that this lane names when the warp moves the 16 columns of one step.
     DEVICE uint32_t chunk(int step) const {
-        const int row = lane() % WARP_ROWS, index = step % PANEL_STEPS * 2 + lane() / WARP_ROWS;
-        return start + step / PANEL_STEPS * PANEL_BYTES + row * PANEL_ROW_BYTES +
-               (index ^ row % SWIZZLE_ROWS) * CHUNK_BYTES;
+        const uint32_t row = threadIdx.x % WARP_ROWS;
+        const uint32_t first = row * PANEL_ROW_BYTES + (lane() / WARP_ROWS ^ row % SWIZZLE_ROWS) * CHUNK_BYTES;
+        return start + step / PANEL_STEPS * PANEL_BYTES + (first ^ step % PANEL_STEPS * STEP * ELEMENT_BYTES);
     }
 
     // Fills the registers of wgmma's left operand, four to a step.
@@ -95,22 +122,27 @@ struct WarpRows {
                          : "memory");
     }
 
-    // Sends 16 x COLUMNS values to global memory through these rows. pair(i) packs accumulators i and i + 1.
+    // pair(i) packs accumulators i and i + 1.
+    template <class Pair>
+    DEVICE void write(Pair pair) const {
+#pragma unroll
+        for (int step = 0; step < PANELS * PANEL_STEPS; ++step) {
+            const int i = step * STEP / 2;
+            asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(chunk(step)),
+                         "r"(pair(i)), "r"(pair(i + 2)), "r"(pair(i + 4)), "r"(pair(i + 6))
+                         : "memory");
+        }
+    }
+
+    // Sends 16 x COLUMNS values to global memory through these rows.
     template <int COLUMNS, class Pair>
     DEVICE void store(const CUtensorMap& map, Place to, Pair pair) const {
         static_assert(COLUMNS % (PANELS * PANEL) == 0);
 #pragma unroll
         for (int column = 0; column < COLUMNS; column += PANELS * PANEL) {
             await_stores();
-#pragma unroll
-            for (int step = 0; step < PANELS * PANEL_STEPS; ++step) {
-                const int i = (column + step * STEP) / 2;
-                asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(chunk(step)),
-                             "r"(pair(i)), "r"(pair(i + 2)), "r"(pair(i + 4)), "r"(pair(i + 6))
-                             : "memory");
-            }
-            asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-            __syncwarp();
+            write([&](int i) { return pair(column / 2 + i); });
+            share_writes();
             if (elected()) {
 #pragma unroll
                 for (int panel = 0; panel < PANELS; ++panel)
@@ -120,15 +152,36 @@ struct WarpRows {
                         "r"(start + panel * PANEL_BYTES)
                         : "memory");
             }
-            asm volatile("cp.async.bulk.commit_group;" ::: "memory");
+            commit_stores();
+        }
+    }
+
+    // The same with ordinary loads and stores, for rows that are needed again at once.
+    template <int COLUMNS, class Pair>
+    DEVICE void store_without_tma(const Tensor& tensor, Place to, Pair pair) const {
+        static_assert(PANELS == 1);
+        constexpr int ROW_LANES = PANEL / CHUNK, ROWS_AT_ONCE = WARP / ROW_LANES;
+        const int my_row = lane() / ROW_LANES, my_chunk = lane() % ROW_LANES;
+        to.row += my_row, to.column += my_chunk * CHUNK;
+        uint4* first = tensor.chunk(to);
+#pragma unroll
+        for (int column = 0; column < COLUMNS; column += PANEL) {
+            write([&](int i) { return pair(column / 2 + i); });
+            __syncwarp();
+#pragma unroll
+            for (int down = 0; down < WARP_ROWS; down += ROWS_AT_ONCE) {
+                const int row = my_row + down;
+                const uint4 values =
+                    shared_at<uint4>(start + row * PANEL_ROW_BYTES + (my_chunk ^ row % SWIZZLE_ROWS) * CHUNK_BYTES);
+                if (to.row + down < tensor.rows && to.column + column < tensor.columns)
+                    first[(down * tensor.pitch + column) / CHUNK] = values;
+            }
+            __syncwarp();
         }
     }
 
     // Returns when TMA has read all that `store` left here.
-    DEVICE void await_stores() const {
-        asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
-        __syncwarp();
-    }
+    DEVICE void await_stores() const { await_store_reads(); }
 };
 
 }  // namespace hopper

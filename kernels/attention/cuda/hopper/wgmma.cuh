@@ -58,11 +58,19 @@ struct Operand {
     }
     // Sixteen rows, for a product that sums over rows: V.
     DEVICE uint64_t rows(int step) const { return descriptor(step * STEP * PANEL_ROW_BYTES); }
+    // The same for a matrix of one panel, with further columns from the sixteen rows at a higher address.
+    DEVICE uint64_t rows_beside(int step, uint32_t address) const {
+        uint32_t first = start + (address / CHUNK_BYTES - start) * PANEL_STRIDE;
+        asm("" : "+r"(first));  // so that each step costs one addition
+        return LAYOUT | (first + step * STEP * PANEL_ROW_BYTES / CHUNK_BYTES * (1 - PANEL_STRIDE));
+    }
+
+    // A descriptor's fields: the start, the chunks from panel to panel, those between groups of rows, the swizzle.
+    static constexpr uint32_t PANEL_STRIDE = 1 << 16;
+    static constexpr uint64_t LAYOUT = uint64_t(SWIZZLE_BYTES / CHUNK_BYTES) << 32 | 1ull << 62;
 
     DEVICE uint64_t descriptor(int offset) const {
-        constexpr uint64_t SWIZZLE_128 = 1ull << 62, ROW_STRIDE = uint64_t(SWIZZLE_BYTES / CHUNK_BYTES) << 32;
-        constexpr uint32_t PANEL_STRIDE = PANEL_BYTES / CHUNK_BYTES << 16;
-        return SWIZZLE_128 | ROW_STRIDE | (start + (PANEL_STRIDE + offset / CHUNK_BYTES));
+        return LAYOUT | (start + (PANEL_BYTES / CHUNK_BYTES * PANEL_STRIDE + offset / CHUNK_BYTES));
     }
 };
 
@@ -72,18 +80,22 @@ enum SumOver { B_COLUMNS = 0, B_ROWS = 1 };
 #define NAMES_32                                                                                   \
     "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23,%24,%25," \
     "%26,%27,%28,%29,%30,%31"
-#define NAMES_64                                                                                     \
-    NAMES_32 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50,%51,%52," \
-             "%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+#define NAMES_36 NAMES_32 ",%32,%33,%34,%35"
+#define NAMES_48 NAMES_36 ",%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"
+#define NAMES_64 NAMES_48 ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+#define NAMES_96                                                                                     \
+    NAMES_64 ",%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79,%80,%81,%82,%83,%84," \
+             "%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95"
 #define NAMES_128                                                                                    \
-    NAMES_64 ",%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79,%80,%81,%82,%83,%84,"  \
-             "%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95,%96,%97,%98,%99,%100,%101,%102,%103,%104,"  \
-             "%105,%106,%107,%108,%109,%110,%111,%112,%113,%114,%115,%116,%117,%118,%119,%120,%121," \
-             "%122,%123,%124,%125,%126,%127"
+    NAMES_96 ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111,%112,%113," \
+             "%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
 #define BIND_4(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
 #define BIND_8(i) BIND_4(i), BIND_4(i + 4)
 #define BIND_32(i) BIND_8(i), BIND_8(i + 8), BIND_8(i + 16), BIND_8(i + 24)
+#define BIND_36(i) BIND_32(i), BIND_4(i + 32)
+#define BIND_48(i) BIND_32(i), BIND_8(i + 32), BIND_8(i + 40)
 #define BIND_64(i) BIND_32(i), BIND_32(i + 32)
+#define BIND_96(i) BIND_48(i), BIND_48(i + 48)
 #define BIND_128(i) BIND_64(i), BIND_64(i + 64)
 
 #define WGMMA_AS(TYPE, N, COUNT, ADD, OPERANDS, ...)                                      \
@@ -109,7 +121,10 @@ enum SumOver { B_COLUMNS = 0, B_ROWS = 1 };
     }
 
 DEFINE_WGMMA(64, 32, "%32", "%33", "%34", "%35", "%36", "%37", "%38")
+DEFINE_WGMMA(72, 36, "%36", "%37", "%38", "%39", "%40", "%41", "%42")
+DEFINE_WGMMA(96, 48, "%48", "%49", "%50", "%51", "%52", "%53", "%54")
 DEFINE_WGMMA(128, 64, "%64", "%65", "%66", "%67", "%68", "%69", "%70")
+DEFINE_WGMMA(192, 96, "%96", "%97", "%98", "%99", "%100", "%101", "%102")
 DEFINE_WGMMA(256, 128, "%128", "%129", "%130", "%131", "%132", "%133", "%134")
 
 DEVICE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
