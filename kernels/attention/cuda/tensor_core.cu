@@ -2,7 +2,7 @@
 //
 // Gains: both products run on tensor cores, from shared tiles that 16-byte loads prefetch through
 // registers. Heads up to 256 wide are fused. Wider ones leave no registers for a block's output, so
-// they take two matrix products with the softmax folded into them.
+// they take two matrix products with the softmax folded into them. Heads up to 128 wide have a backward pass.
 // Loses: 16-bit inputs only, and no asynchronous copies or warpgroup products (see hopper.cu).
 #include "tensor_core/launch.cuh"
 
@@ -18,33 +18,82 @@
 namespace attention::tensor_core {
 namespace {
 
-// The kernels for Shortcut::softmax are slow to compile, and only Volta needs them, so builds for
-// later GPUs leave them out. A GPU for which no fused kernel was built falls back on two_passes.
+// Fused kernels are slow to compile, so a build has them for one shortcut only: the best that its GPU should have.
+// A GPU that turns out to lack it falls back on two_passes.
 #if __CUDA_ARCH_LIST__ >= 750
-constexpr bool VOLTA_TILES = Shortcut::MAX_SHORTCUT == Shortcut::softmax;
+constexpr Shortcut SHORTCUT = Shortcut::MAX_SHORTCUT;
 #else
-constexpr bool VOLTA_TILES = true;
+constexpr Shortcut SHORTCUT = std::min(Shortcut::softmax, Shortcut::MAX_SHORTCUT);
 #endif
 
-template <class T>
-void attend(Queue& queue, const Problem& problem) {
-    // The first kernel that fits the problem and the GPU is used. FusedTiles takes the largest head_dim,
-    // the warps in a block, the queries for each warp, the keys in a tile, and the shortcut that it needs.
-    if (try_fused<T, FusedTiles<64, 4, 32, 64, Shortcut::registers>>(queue, problem) ||
-        try_fused<T, FusedTiles<128, 4, 32, 32, Shortcut::registers>>(queue, problem) ||
-        try_fused<T, FusedTiles<256, 4, 16, 32, Shortcut::registers>>(queue, problem))
-        return;
-    if constexpr (std::is_same_v<T, half> && VOLTA_TILES) {
-        if (try_fused<T, FusedTiles<64, 4, 32, 64, Shortcut::softmax>>(queue, problem) ||
-            try_fused<T, FusedTiles<128, 8, 32, 32, Shortcut::softmax>>(queue, problem) ||
-            try_fused<T, FusedTiles<256, 8, 16, 16, Shortcut::softmax>>(queue, problem))
-            return;
+// Uses the first fused kernel that fits the problem and the GPU, or returns false. FusedTiles takes the largest head_dim,
+// the warps in a block, the queries for each warp, and the keys in a tile.
+template <class T, Shortcut S>
+bool attend_fused(Queue& queue, const Problem& problem, float* log_sums) {
+    const auto attempt = [&](auto tiles) { return try_fused<T, decltype(tiles)>(queue, problem, log_sums); };
+    // Tall tiles reuse K and V best, but here they would leave multiprocessors, or most of their own rows, idle.
+    const bool few_rows =
+        problem.seq_len <= 128 || size_t(problem.heads) * problem.seq_len <= size_t(queue.device.multiprocessors) * FRAGMENT;
+
+    if (attempt(FusedTiles<64, 4, 32, 64, S>()) || (few_rows && attempt(FusedTiles<128, 4, 16, 64, S>()))) return true;
+    if constexpr (S == Shortcut::registers) {
+        return attempt(FusedTiles<128, 4, 32, 32, S>()) || attempt(FusedTiles<256, 4, 16, 32, S>());
+    } else {
+        // A V100's shared memory holds only one such block at a time, so it takes eight warps to hide latency.
+        return attempt(FusedTiles<128, 8, 32, 32, S>()) || (few_rows && attempt(FusedTiles<256, 4, 16, 32, S>())) ||
+               attempt(FusedTiles<256, 8, 16, 16, S>());
     }
-    // ProductTiles takes a block's rows and columns, the depth of one tile, and the rows for each warp.
-    two_passes<T, ProductTiles<128, 128, 32, 64>, ProductTiles<64, 64, 64, 16>>(queue, problem);
 }
 
-// What sb_plan learnt about the GPU, kept for sb_run. The fragments' layout depends on the element type.
+template <class T>
+void attend(Queue& queue, const Problem& problem, float* log_sums) {
+    if constexpr (SHORTCUT != Shortcut::none)
+        if (attend_fused<T, SHORTCUT>(queue, problem, log_sums)) return;
+    // ProductTiles takes a block's rows and columns, the depth of one step, the rows for each warp, and the slices.
+    two_passes<T, ProductTiles<128, 256, 32, 64>, ProductTiles<128, 128, 64, 32>, ProductTiles<64, 128, 64, 32, 2>,
+               ProductTiles<64, 64, 128, 16, 2>>(queue, problem);
+}
+
+constexpr int MAX_BACKWARD_HEAD = 128;
+
+template <class T>
+void differentiate(Queue& queue, const Problem& problem, const Gradients& gradients, const float* log_sums) {
+    // BackwardTiles takes the largest head_dim, the warps in a block, its keys, and the queries in a tile.
+    if (problem.head_dim <= 64)
+        backward_pass<T, BackwardTiles<64, 8, 128, 64>>(queue, problem, gradients, log_sums);
+    else
+        backward_pass<T, BackwardTiles<MAX_BACKWARD_HEAD, 8, 128, 32>>(queue, problem, gradients, log_sums);
+}
+
+bool wants_backward(const sb_call* call) {
+    const char* direction = sb_text(call, "direction");
+    return strcmp(direction, "backward") == 0 || strcmp(direction, "both") == 0;
+}
+
+// All that the forward pass leaves for the backward pass. Both take it first, so they find it at the same address.
+float* take_log_sums(Queue& queue, const Problem& problem) {
+    return wants_backward(queue.call) ? queue.take<float>(size_t(problem.heads) * problem.seq_len) : nullptr;
+}
+
+template <class T>
+void queue_forward(Queue& queue) {
+    Problem problem(queue.call);
+    float* log_sums = take_log_sums(queue, problem);
+    with_whole_chunks(queue, problem, {&problem.q, &problem.k, &problem.v}, {&problem.out},
+                      [&] { attend<T>(queue, problem, log_sums); });
+}
+
+template <class T>
+void queue_backward(Queue& queue) {
+    Problem problem(queue.call);
+    Gradients gradients = queue.rehearsal ? Gradients{} : gradients_of(queue.call);
+    const float* log_sums = take_log_sums(queue, problem);
+    with_whole_chunks(queue, problem, {&problem.q, &problem.k, &problem.v, &gradients.out, &gradients.d_out},
+                      {&gradients.dq, &gradients.dk, &gradients.dv},
+                      [&] { differentiate<T>(queue, problem, gradients, log_sums); });
+}
+
+// What sb_plan learnt about the GPU, for each element type, as the fragments' layout depends on it.
 template <class T>
 Device planned_device;
 
@@ -56,37 +105,53 @@ int inspect_device(const sb_call* call, Device& device) {
     SB_CUDA(call, cudaDeviceGetAttribute(&device.shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, ordinal));
     if (const int status = find_layout<T>(call, device.layout)) return status;
     device.shared_bytes = std::min(device.shared_bytes, MAX_SHARED_KB * 1024);
-    device.layout.shortcut = std::min(device.layout.shortcut, Shortcut::MAX_SHORTCUT);
     return SB_OK;
 }
 
-// With `workspace_bytes` it only works out that size, for sb_plan. With null it launches the kernels.
-template <class T>
-int plan_or_run(const sb_call* call, size_t* workspace_bytes) {
-    const bool planning = workspace_bytes != nullptr;
-    if (planning)
-        if (const int status = inspect_device<T>(call, planned_device<T>)) return status;
-
-    Queue queue = {call, planned_device<T>, planning};
-    with_whole_chunks(queue, Problem(call), [&](const Problem& problem) { attend<T>(queue, problem); });
-    if (queue.shared_bytes > queue.device.shared_bytes)
+// Takes the steps of one pass without launching anything, and makes the workspace large enough for them.
+int rehearse(sb_call* call, const Device& device, void (*pass)(Queue&)) {
+    Queue queue = {call, device, true};
+    pass(queue);
+    if (queue.shared_bytes > device.shared_bytes)
         return sb_unsupported(call, "needs %d bytes of shared memory a block, and this GPU has %d", queue.shared_bytes,
-                              queue.device.shared_bytes);
+                              device.shared_bytes);
     SB_CUDA(call, queue.error);
-    if (planning) *workspace_bytes = queue.workspace_bytes;
+    call->workspace_bytes = std::max(call->workspace_bytes, queue.workspace_bytes);
     return SB_OK;
 }
 
-int dispatch(const sb_call* call, size_t* workspace_bytes) {
-    if (const int status = require_same_shapes(call)) return status;
-    if (strcmp(sb_text(call, "mask"), "local") == 0)
-        return sb_unsupported(call, "takes the masks none and causal; cuda/block_sparse takes local");
+template <class T>
+int plan(sb_call* call) {
+    Device& device = planned_device<T>;
+    if (const int status = inspect_device<T>(call, device)) return status;
+    call->workspace_bytes = 0;
+    if (wants_backward(call)) {
+        if (const int head_dim = Problem(call).head_dim; head_dim > MAX_BACKWARD_HEAD)
+            return sb_unsupported(call, "its backward pass takes head_dim up to %d, not %d", MAX_BACKWARD_HEAD, head_dim);
+        // Only the fused kernels save the log-sum-exp. They need less shared memory than the backward pass.
+        if (SHORTCUT == Shortcut::none || device.layout.shortcut < SHORTCUT)
+            return sb_unsupported(call, "its backward pass needs a known layout of WMMA's accumulators");
+        if (const int status = rehearse(call, device, queue_backward<T>)) return status;
+    }
+    return rehearse(call, device, queue_forward<T>);
+}
+
+int run(const sb_call* call, const Device& device, void (*pass)(Queue&)) {
+    Queue queue = {call, device, false};
+    pass(queue);
+    SB_CUDA(call, queue.error);
+    return SB_OK;
+}
+
+// Calls action(T()) with the inputs' element type.
+template <class Action>
+int with_element_type(const sb_call* call, Action action) {
     switch (call->inputs[0].dtype) {
         case SB_FLOAT16:
-            return plan_or_run<half>(call, workspace_bytes);
+            return action(half());
         case SB_BFLOAT16:
 #ifdef HAS_BFLOAT16
-            return plan_or_run<nv_bfloat16>(call, workspace_bytes);
+            return action(nv_bfloat16());
 #else
             return sb_unsupported(call, "bfloat16 needs sm_80 and CUDA 11.5, or later; use float16");
 #endif
@@ -98,6 +163,19 @@ int dispatch(const sb_call* call, size_t* workspace_bytes) {
 }  // namespace
 }  // namespace attention::tensor_core
 
-int sb_plan(sb_call* call) { return attention::tensor_core::dispatch(call, &call->workspace_bytes); }
+using namespace attention::tensor_core;
 
-int sb_run(const sb_call* call) { return attention::tensor_core::dispatch(call, nullptr); }
+int sb_plan(sb_call* call) {
+    if (const int status = attention::require_same_shapes(call)) return status;
+    if (strcmp(sb_text(call, "mask"), "local") == 0)
+        return sb_unsupported(call, "takes the masks none and causal; cuda/block_sparse takes local");
+    return with_element_type(call, [&](auto t) { return plan<decltype(t)>(call); });
+}
+
+int sb_run(const sb_call* call) {
+    return with_element_type(call, [&](auto t) { return run(call, planned_device<decltype(t)>, queue_forward<decltype(t)>); });
+}
+
+int sb_backward(const sb_call* call) {
+    return with_element_type(call, [&](auto t) { return run(call, planned_device<decltype(t)>, queue_backward<decltype(t)>); });
+}

@@ -1,12 +1,16 @@
 // Sizes the grids and the workspace, and queues the kernels.
 #pragma once
 
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "backward.cuh"
 #include "fused.cuh"
 #include "two_pass.cuh"
 
 namespace attention::tensor_core {
 
-constexpr int PLAIN_THREADS = 256;  // a block of the kernels that use no tensor cores
 constexpr int MAX_GRID_SIDE = 65535;
 
 struct Device {
@@ -14,8 +18,8 @@ struct Device {
     Layout layout;
 };
 
-// Planning and running take the same steps, so they cannot disagree about the workspace.
-// A rehearsal counts the bytes and prepares the kernels, but queues nothing.
+// Hands out the workspace and launches kernels. sb_plan takes the same steps as a dry run, or rehearsal, which counts the
+// bytes and sets the kernels' attributes but launches nothing. So planning and running cannot disagree.
 struct Queue {
     const sb_call* call;
     Device device;
@@ -51,36 +55,70 @@ struct Queue {
 };
 
 // Returns false, having done nothing, if these tiles do not suit the problem or the GPU.
+// Saves each row's log-sum-exp in log_sums, unless that is null.
 template <class T, class Tiles>
-bool try_fused(Queue& queue, const Problem& problem) {
+bool try_fused(Queue& queue, const Problem& problem, float* log_sums) {
     const Device& device = queue.device;
     if (problem.head_dim > Tiles::HEAD || Tiles::SHORTCUT > device.layout.shortcut || Tiles::SHARED_BYTES > device.shared_bytes)
         return false;
 
-    // With too few rows to fill the chip, blocks share out the keys. Below this many each, merging costs more than it saves.
-    constexpr int MIN_SHARE = 128;
-    constexpr int FULL_THREADS = 256;  // on a multiprocessor, at these kernels' register counts
+    // With too few rows to fill the chip, the keys are split among blocks (split-KV).
+    constexpr int MIN_SPLIT_KEYS = 128;  // with fewer, merging costs more than splitting saves
+    constexpr int FULL_THREADS = 256;    // on a multiprocessor, at these kernels' register counts
     const int blocks = problem.heads * ceil_div(problem.seq_len, Tiles::ROWS);
     const int room = device.multiprocessors * FULL_THREADS / Tiles::THREADS;
-    const int shares = std::max(1, std::min(room / blocks, problem.seq_len / MIN_SHARE));
+    const int splits = std::max(1, std::min(room / blocks, problem.seq_len / MIN_SPLIT_KEYS));
 
     const size_t rows = size_t(problem.heads) * problem.seq_len;
-    Problem shared_out = problem;
-    float* log_sums = nullptr;
-    if (shares > 1) {
-        shared_out.out = queue.take<T>(shares * rows * problem.head_dim);
-        log_sums = queue.take<float>(shares * rows);
+    Problem split = problem;
+    float* split_log_sums = log_sums;
+    if (splits > 1) {
+        split.out = queue.take<T>(splits * rows * problem.head_dim);
+        split_log_sums = queue.take<float>(splits * rows);
     }
-    queue.launch(fused_attention<T, Tiles>, dim3(blocks, shares), Tiles::THREADS, Tiles::SHARED_BYTES, shared_out,
-                 device.layout, log_sums);
-    if (shares > 1)
-        queue.launch_each(merge_shares<T>, rows * problem.head_dim / CHUNK, problem, static_cast<const T*>(shared_out.out),
-                          log_sums, shares);
+    queue.launch(fused_attention<T, Tiles>, dim3(blocks, splits), Tiles::THREADS, Tiles::SHARED_BYTES, split, device.layout,
+                 split_log_sums);
+    if (splits > 1)
+        queue.launch_each(merge_splits<T>, rows * problem.head_dim / CHUNK, problem, static_cast<const T*>(split.out),
+                          split_log_sums, splits, log_sums);
     return true;
 }
 
-// Each product takes the Large tiles if they give most multiprocessors a block, else the Small.
-template <class T, class Large, class Small>
+template <class T, class Tiles>
+void backward_pass(Queue& queue, const Problem& problem, const Gradients& gradients, const float* log_sums) {
+    constexpr int HEAD = Tiles::HEAD;
+    const int padded_len = round_up(problem.seq_len, Tiles::ROWS);
+    const size_t rows = size_t(problem.heads) * padded_len;
+    const BackwardScratch scratch = {padded_len, queue.take<float>(rows), queue.take<float>(rows), queue.take<float>(rows * HEAD)};
+    queue.launch_each(prepare_backward<T, HEAD>, rows * HEAD / CHUNK, problem, gradients, log_sums, scratch);
+    queue.launch(attention_backward<T, Tiles>, problem.heads * ceil_div(problem.seq_len, Tiles::KEYS), Tiles::THREADS,
+                 Tiles::SHARED_BYTES, problem, gradients, queue.device.layout, scratch);
+    queue.launch_each(finish_dq<T, HEAD>, rows / FRAGMENT * WARP, problem, gradients, scratch);
+}
+
+// Launches one product, of `columns` columns, with whichever of the Tiles should finish first: large tiles load less for
+// each multiplication, and small ones fill the chip. kernel_for(tiles) gives the kernel.
+template <class... Tiles, class T, class KernelFor>
+void launch_product(Queue& queue, const Problem& problem, const Slab<T>& slab, int heads, int columns, KernelFor kernel_for) {
+    const auto grid = [&](auto tiles) { return dim3(ceil_div(columns, tiles.COLUMNS), slab.rows / tiles.ROWS, heads); };
+    const auto cost = [&](auto tiles) {
+        constexpr int LOAD_COST = 64;  // of one element from global memory, in multiplications
+        constexpr int STATIC_BYTES = tiles.ROWS * sizeof(float);
+        if (tiles.SHARED_BYTES + STATIC_BYTES > queue.device.shared_bytes) return SIZE_MAX;
+        const dim3 blocks = grid(tiles);
+        const size_t waves = (size_t(blocks.x) * blocks.y * blocks.z - 1) / queue.device.multiprocessors + 1;
+        return waves * (tiles.ROWS * tiles.COLUMNS + LOAD_COST * (tiles.ROWS + tiles.COLUMNS));
+    };
+    const size_t least = std::min({cost(Tiles())...});
+    const auto try_tiles = [&](auto tiles) {
+        if (cost(tiles) > least) return false;
+        queue.launch(kernel_for(tiles), grid(tiles), tiles.THREADS, tiles.SHARED_BYTES, problem, slab);
+        return true;
+    };
+    (void)(try_tiles(Tiles()) || ...);
+}
+
+template <class T, class... Tiles>
 void two_passes(Queue& queue, const Problem& problem) {
     // The probabilities of all heads can outgrow the GPU, so they are made and used a slab at a time.
     constexpr size_t SLAB_BYTES = size_t(256) << 20;
@@ -96,16 +134,9 @@ void two_passes(Queue& queue, const Problem& problem) {
         for (int row = 0; row < keys; row += slab_rows) {
             const int heads = std::min(slab_heads, problem.heads - head);
             const Slab<T> slab = {head, row, std::min(slab_rows, keys - row), keys, probs, sums};
-            const auto product = [&](int columns, auto large_kernel, auto small_kernel) {
-                const dim3 large(ceil_div(columns, Large::COLUMNS), slab.rows / Large::ROWS, heads);
-                const dim3 small(ceil_div(columns, Small::COLUMNS), slab.rows / Small::ROWS, heads);
-                if (size_t(large.x) * large.y * large.z >= size_t(queue.device.multiprocessors) * 3 / 4)
-                    queue.launch(large_kernel, large, Large::THREADS, Large::SHARED_BYTES, problem, slab);
-                else
-                    queue.launch(small_kernel, small, Small::THREADS, Small::SHARED_BYTES, problem, slab);
-            };
-            product(keys, probs_pass<T, Large>, probs_pass<T, Small>);
-            product(problem.head_dim, output_pass<T, Large>, output_pass<T, Small>);
+            launch_product<Tiles...>(queue, problem, slab, heads, keys, [](auto tiles) { return probs_pass<T, decltype(tiles)>; });
+            launch_product<Tiles...>(queue, problem, slab, heads, problem.head_dim,
+                                     [](auto tiles) { return output_pass<T, decltype(tiles)>; });
         }
     }
 }
@@ -117,27 +148,32 @@ static __global__ void resize_rows(const uint16_t* from, int from_width, uint16_
     if (row < rows) to[index] = column < from_width ? from[row * from_width + column] : 0;
 }
 
-// A 16-byte access needs rows of whole chunks. Other widths go through padded copies, which
-// keeps a second, scalar path out of every kernel.
-template <class Attend>
-void with_whole_chunks(Queue& queue, const Problem& problem, Attend attend) {
-    if (problem.head_dim % CHUNK == 0) return attend(problem);
+// A 16-byte access needs rows of whole chunks. For other widths, this points the tensors at padded copies while
+// `work` runs, which keeps a second, scalar path out of every kernel. An output may be null.
+template <class Work>
+void with_whole_chunks(Queue& queue, Problem& problem, std::initializer_list<const void**> inputs,
+                       std::initializer_list<void**> outputs, Work work) {
+    const int narrow = problem.head_dim, wide = round_up(narrow, CHUNK);
+    if (narrow == wide) return work();
 
     const size_t rows = size_t(problem.heads) * problem.seq_len;
     const auto resize = [&](const void* from, int from_width, void* to, int to_width) {
         queue.launch_each(resize_rows, rows * to_width, static_cast<const uint16_t*>(from), from_width,
                           static_cast<uint16_t*>(to), to_width, rows);
     };
-    Problem wider = problem;
-    wider.head_dim = round_up(problem.head_dim, CHUNK);
-    for (const void** input : {&wider.q, &wider.k, &wider.v}) {
-        void* copy = queue.take<uint16_t>(rows * wider.head_dim);
-        resize(*input, problem.head_dim, copy, wider.head_dim);
-        *input = copy;
+    for (const void** input : inputs) {
+        void* copy = queue.take<uint16_t>(rows * wide);
+        resize(std::exchange(*input, copy), narrow, copy, wide);
     }
-    wider.out = queue.take<uint16_t>(rows * wider.head_dim);
-    attend(wider);
-    resize(wider.out, wider.head_dim, problem.out, problem.head_dim);
+    std::vector<std::pair<void*, void*>> results;  // each padded copy, and where it belongs
+    for (void** output : outputs) {
+        void* copy = queue.take<uint16_t>(rows * wide);
+        results.emplace_back(copy, std::exchange(*output, copy));
+    }
+    problem.head_dim = wide;
+    work();
+    for (const auto& [copy, output] : results)
+        if (output) resize(copy, wide, output, narrow);
 }
 
 }  // namespace attention::tensor_core

@@ -12,9 +12,9 @@ constexpr int ELEMENTS = Accumulator::num_elements;  // in each lane
 
 // How much of the layout a kernel may rely on. Each level includes those before it.
 enum class Shortcut {
-    none,       // only WMMA's own loads and stores
-    softmax,    // Layout describes the accumulators, so a softmax can work on them in place
-    registers,  // an accumulator also becomes a left operand without leaving its lanes
+    none,       // the layout is unknown: only WMMA's own loads and stores are safe
+    softmax,    // each accumulator element's row and column are known, so the softmax can run in registers (Volta)
+    registers,  // an accumulator also has a left operand's layout, so P never goes through shared memory (Turing on)
 };
 
 // Element e of a lane's accumulator is at row[e / 2 % 2], column[e / 4] + e % 2.
@@ -38,16 +38,25 @@ __device__ __forceinline__ void convert_in_registers(Left<T>& left, const Accumu
     for (int e = 0; e < left.num_elements; e += 2) pairs[e / 2] = Pair<T>::of(from.x[e % ELEMENTS], from.x[e % ELEMENTS + 1]);
 }
 
-// The same through FRAGMENT padded rows of the warp's own shared memory. Valid at Shortcut::softmax.
+// Where elements e and e + 1 of a lane's accumulator belong in a row-major tile. Valid at Shortcut::softmax.
+template <class T>
+__device__ __forceinline__ typename Pair<T>::Type& pair_at(T* tile, int stride, Place place, int e) {
+    return *reinterpret_cast<typename Pair<T>::Type*>(tile + place.row[row_slot(e)] * stride + place.column[column_slot(e)]);
+}
+
+// Rounds an accumulator into a shared tile, from which WMMA can load it as an operand.
+template <class T>
+__device__ __forceinline__ void store_rounded(T* tile, int stride, Place place, const Accumulator& from) {
+#pragma unroll
+    for (int e = 0; e < ELEMENTS; e += 2) pair_at(tile, stride, place, e) = Pair<T>::of(from.x[e], from.x[e + 1]);
+}
+
+// Rounds an accumulator to a left operand through FRAGMENT padded rows of the warp's own shared memory.
 template <class T>
 __device__ __forceinline__ void convert_in_shared(Left<T>& left, const Accumulator& from, Place place, T* scratch) {
-#pragma unroll
-    for (int e = 0; e < ELEMENTS; e += 2) {
-        T* to = scratch + place.row[row_slot(e)] * padded(FRAGMENT) + place.column[column_slot(e)];
-        *reinterpret_cast<typename Pair<T>::Type*>(to) = Pair<T>::of(from.x[e], from.x[e + 1]);
-    }
+    store_rounded(scratch, padded(FRAGMENT), place, from);
     __syncwarp();
-    wmma::load_matrix_sync(left, scratch, padded(FRAGMENT));
+    load_fragment<padded(FRAGMENT), 0, 0>(left, scratch);
     __syncwarp();
 }
 
@@ -73,7 +82,7 @@ __global__ void probe_layout(Probe* probe) {
     wmma::load_matrix_sync(loaded, indices, FRAGMENT, wmma::mem_row_major);
     convert_in_registers(left[0], loaded);
     clear(product);
-    multiply_add<wmma::row_major>(product, left, identity, FRAGMENT);
+    multiply_add<wmma::row_major, FRAGMENT>(product, left, identity);
 
     bool same = true;
 #pragma unroll

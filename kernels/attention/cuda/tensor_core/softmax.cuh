@@ -5,15 +5,32 @@
 
 namespace attention::tensor_core {
 
+// Sets the scores of keys that are masked, or past the end of the sequence, to minus infinity.
+template <int DOWN, int ACROSS>
+__device__ __forceinline__ void apply_mask(Accumulator (&scores)[DOWN][ACROSS], const Problem& problem, Place place,
+                                           int first_row, int first_key) {
+#pragma unroll
+    for (int i = 0; i < DOWN; ++i) {
+#pragma unroll
+        for (int e = 0; e < ELEMENTS; ++e) {
+            const int row = first_row + i * FRAGMENT + place.row[row_slot(e)];
+            const int visible = problem.mask.end_key(row, problem.seq_len) - first_key - place.column[column_slot(e)];
+#pragma unroll
+            for (int j = 0; j < ACROSS; ++j)
+                if (j * FRAGMENT + e % 2 >= visible) scores[i][j].x[e] = -INFINITY;
+        }
+    }
+}
+
 template <int DOWN>
 class OnlineSoftmax {
-    // A row's offset may trail its true maximum by this many powers of two. Probabilities up to 256 are as
-    // precise as those up to 1, and nearly every step then skips the shuffles and the rescaling.
+    // Lazy rescaling: a row's offset, its running maximum, is raised only once a score passes it by this many powers of
+    // two. Probabilities up to 256 are as precise as those up to 1, and nearly every step skips the shuffles and rescaling.
     static constexpr float SLACK = 8;
 
     const Layout& layout;
     const Place place;
-    const float scale;      // from a product to a base-2 exponent
+    const float scale;      // turns a score into a base-2 exponent
     float offset[DOWN][2];  // subtracted from a row's exponents; equal in the lanes that share the row
     float total[DOWN][2];   // this lane's part of the row's sum of probabilities
 
@@ -31,24 +48,7 @@ class OnlineSoftmax {
         for (int r = 0; r < DOWN * 2; ++r) offset[r / 2][r % 2] = NO_SCORE, total[r / 2][r % 2] = 0;
     }
 
-    // Removes the scores of keys that are masked, or past the end of the sequence.
-    template <int KEYS>
-    __device__ __forceinline__ void hide(Accumulator (&scores)[DOWN][KEYS], const Problem& problem, int first_row,
-                                         int first_key) const {
-#pragma unroll
-        for (int i = 0; i < DOWN; ++i) {
-#pragma unroll
-            for (int e = 0; e < ELEMENTS; ++e) {
-                const int row = first_row + i * FRAGMENT + place.row[row_slot(e)];
-                const int left = problem.mask.end_key(row, problem.seq_len) - first_key - place.column[column_slot(e)];
-#pragma unroll
-                for (int j = 0; j < KEYS; ++j)
-                    if (j * FRAGMENT + e % 2 >= left) scores[i][j].x[e] = -INFINITY;
-            }
-        }
-    }
-
-    // Raises the offsets if these scores need it, and scales what has been summed so far to match.
+    // Updates the running maxima if these scores need it, and rescales the output and the row sums to match.
     template <int KEYS, int ACROSS>
     __device__ __forceinline__ void make_room(const Accumulator (&scores)[DOWN][KEYS], Accumulator (&out)[DOWN][ACROSS]) {
         float highest[DOWN][2];
@@ -87,7 +87,7 @@ class OnlineSoftmax {
         }
     }
 
-    // Divides each row by its sum, and calls report(row, log2 of that sum) in one of the row's lanes.
+    // Divides each row by its sum, and calls report(row, its log-sum-exp in base 2) in one of the row's lanes.
     template <int ACROSS, class Report>
     __device__ __forceinline__ void finish(Accumulator (&out)[DOWN][ACROSS], Report report) const {
 #pragma unroll
@@ -96,7 +96,7 @@ class OnlineSoftmax {
             float sum = total[i][slot];
             sum += __shfl_xor_sync(ALL_LANES, sum, layout.peers[0]);
             sum += __shfl_xor_sync(ALL_LANES, sum, layout.peers[1]);
-            // A share of the keys can be empty for a row.
+            // With split-KV, a row may see none of the keys in this split.
             scale_row(out[i], slot, sum > 0 ? __fdividef(1, sum) : 0);
             if ((threadIdx.x & (layout.peers[0] | layout.peers[1])) == 0)
                 report(i * FRAGMENT + place.row[slot], offset[i][slot] + __log2f(sum));
