@@ -1,25 +1,19 @@
-// cuda/fused: one launch, and no N x N matrix.
+// cuda/fused: the online softmax of cuda/flash, between two register-tiled products. No N x N matrix.
 //
-// Memory falls from O(N^2) to O(N), and with 4 x 4 results a thread the products should beat the
-// tiled and flash rungs. It needs many queries to fill the GPU, since a block takes 32 of them.
-// fused.cuh has the block's work.
+// With 8 x 8 results a thread, the products come near the library's. The scores never go to global
+// memory, which should beat torch/eager up to head_dim 128; beyond that the products outweigh the
+// saving. Where the queries are too few to fill the GPU, the keys are split as in cuda/flash_2d.
+// fused.cuh has the kernel.
 #include "fused.cuh"
 
 using namespace attention;
 
-template <class T>
-__global__ void __launch_bounds__(fused::THREADS, 2) fused_attention(Problem p, Tiling tiling, float* partial) {
-    fused::attend<T>(p, tiling[blockIdx.x], 0, p.seq_len, partial);
+// It goes through every key, whatever the mask hides.
+static Mask all_keys(const sb_call* call) {
+    const int seq_len = Problem(call).seq_len;
+    return {seq_len, seq_len};
 }
 
-int sb_plan(sb_call* call) { return fused::plan(call); }
+int sb_plan(sb_call* call) { return fused::plan(call, all_keys(call)); }
 
-int sb_run(const sb_call* call) {
-    const Problem p(call);
-    const auto stream = static_cast<cudaStream_t>(call->stream);
-    const Tiling tiling = query_tiling(p, fused::ROWS);
-    return with_dtype(call, [&](auto element) {
-        fused_attention<decltype(element)>
-            <<<tiling.blocks(), fused::THREADS, 0, stream>>>(p, tiling, fused::partial_sums(call, p));
-    });
-}
+int sb_run(const sb_call* call) { return fused::run(call, all_keys(call)); }

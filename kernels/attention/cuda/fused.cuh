@@ -1,136 +1,116 @@
-// Attention for 32 queries over a range of keys, by one block, at any head_dim.
+// What cuda/fused and cuda/block_sparse share: the kernel, its plan and its launches. Its parts are in fused/:
 //
-// The keys go by 128 at a time under an online softmax. Both products stream through shared memory
-// in slabs 32 deep, so the shared memory does not grow with head_dim. A warp owns four queries and
-// a thread 4 x 4 results, which makes each value read from shared memory serve four multiplies.
+//   attend.cuh    a block's loop over the keys, and the online softmax
+//   product.cuh   the register-tiled product, for both Q x K^T and P x V
+//   split_kv.cuh  how many blocks share a tile's keys, and the merge of their results
+//   matrix.cuh    vector loads and stores, in any dtype
 #pragma once
 
-#include "ladder.cuh"
+#include "fused/attend.cuh"
 
 namespace attention::fused {
 
-constexpr int THREADS = 256, WARPS = THREADS / WARP;
-constexpr int OWN = 4;  // a thread's results, each way
-constexpr int ROWS = WARPS * OWN, WIDTH = WARP * OWN, DEPTH = WARP;
+// Calls use(Shape()). A wide head takes fewer queries a block, so that it needs fewer of its costly splits.
+template <class Use>
+void with_shape(int head_dim, Use use) {
+    if (head_dim <= 64) return use(Shape<64, 128, 64>());
+    if (head_dim <= 128) return use(Shape<64, 128, 128>());
+    use(Shape<32, 256, 256>());
+}
 
-using Results = float[OWN][OWN];
+// `visited` is the band of keys to go through, which covers the problem's mask.
+template <class S>
+__global__ void __launch_bounds__(THREADS, S::BLOCKS_PER_SM)
+    fused_attention(Problem p, Mask visited, Tiling tiling, Splits splits) {
+    // Last queries first: under a causal mask they see the most keys, and the short blocks fill in after them.
+    const int block = gridDim.x - 1 - blockIdx.x;
+    const Tile tile = tiling[block / splits.count];
+    const int split = block % splits.count, last_query = min(tile.row + S::ROWS, p.seq_len) - 1;
+    const int first = visited.first_key(tile.row), end = visited.end_key(last_query, p.seq_len);
+    const int key_tiles = ceil_div(end - first, S::KEYS);
+    const auto start_of = [&](int split) { return min(end, first + key_tiles * split / splits.count * S::KEYS); };
+    attend<S>(p, tile, start_of(split), start_of(split + 1), splits, split);
+}
 
-struct Shared {
-    alignas(16) float queries[ROWS][DEPTH];
-    alignas(16) float probs[ROWS][WIDTH];
-    float slab[DEPTH][WIDTH + 1];  // of K transposed, or of V; the odd stride spreads a column over the banks
+// Vector loads need rows of whole vectors, so other rows are first copied, with zeros after them.
+template <class T>
+__global__ void pad_rows(const void* from, void* to, size_t rows, int cols, int stride) {
+    const size_t index = size_t(blockIdx.x) * blockDim.x + threadIdx.x, row = index / stride;
+    const int col = index % stride;
+    if (row < rows) static_cast<T*>(to)[index] = col < cols ? static_cast<const T*>(from)[row * cols + col] : T(0.0f);
+}
+
+// How a problem is split, and where its scratch lies.
+struct Plan {
+    size_t blocks, workspace_bytes = 0;
+    Splits splits;
+    void* padded[3];  // Q, K and V
+
+    template <class S>
+    void make(S, const sb_call* call, const Problem& p, Mask visited, int sm_count) {
+        splits.stride = ceil_div(p.head_dim, 4) * 4;
+        splits.queries = size_t(p.heads) * p.seq_len;
+        splits.count = count_splits<S>(p, visited, sm_count);
+        blocks = query_tiling(p, S::ROWS).blocks() * splits.count;
+
+        const size_t elements = splits.queries * splits.stride;
+        const auto take = [&](bool needed, size_t bytes) {
+            const uintptr_t start = reinterpret_cast<uintptr_t>(call->workspace) + workspace_bytes;
+            if (needed) workspace_bytes += (bytes + 15) / 16 * 16;
+            return reinterpret_cast<void*>(start);
+        };
+        const bool aligned = splits.stride == p.head_dim;
+        splits.merged = splits.count > 1 || !aligned;
+        // A float32 output holds the first partial output itself.
+        const bool in_place = p.dtype == SB_FLOAT32 && aligned;
+        splits.first_output = (float*)(in_place ? p.out : take(splits.merged || S::WIDE, elements * sizeof(float)));
+        splits.other_outputs = (float*)take(splits.merged, (splits.count - 1) * elements * sizeof(float));
+        splits.all_stats = (RowStats*)take(splits.merged, splits.count * splits.queries * sizeof(RowStats));
+        for (void*& copy : padded) copy = take(!aligned, elements * element_bytes(p));
+    }
 };
 
-// A thread's i-th row and j-th column within the block's ROWS x WIDTH results.
-__device__ inline int own_row(int i) { return threadIdx.x / WARP * OWN + i; }
-__device__ inline int own_col(int j) { return threadIdx.x % WARP + j * WARP; }
-
-template <class T>
-__device__ float element_or_zero(const Problem& p, const T* matrix, int row, int d) {
-    return row < p.seq_len && d < p.head_dim ? float(matrix[size_t(row) * p.head_dim + d]) : 0.0f;
-}
-
-// results += left[:, first : first + DEPTH] x slab
-template <int STRIDE>
-__device__ void multiply(Results& results, const float (&left)[ROWS][STRIDE], int first, const Shared& shared) {
-#pragma unroll
-    for (int step = 0; step < DEPTH; ++step)
-        for (int i = 0; i < OWN; ++i)
-            for (int j = 0; j < OWN; ++j)
-                results[i][j] += left[own_row(i)][first + step] * shared.slab[step][own_col(j)];
-}
-
-template <class T>
-__device__ void add_scores(Results& scores, const Problem& p, const Head<T>& head, int query, int key, Shared& shared) {
-    const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
-    for (int d = 0; d < p.head_dim; d += DEPTH) {
-#pragma unroll
-        for (int i = 0; i < OWN; ++i)
-            shared.queries[own_row(i)][lane] = element_or_zero(p, head.q, query + own_row(i), d + lane);
-#pragma unroll
-        for (int col = 0; col < WIDTH; col += WARPS)
-            shared.slab[lane][col + warp] = element_or_zero(p, head.k, key + col + warp, d + lane);
-        __syncthreads();
-        multiply(scores, shared.queries, 0, shared);
-        __syncthreads();
-    }
-}
-
-// Adds the weighted values of `count` keys, for the output's columns from d on.
-template <class T>
-__device__ void add_values(Results& sums, const Problem& p, const Head<T>& head, int key, int count, int d,
-                           Shared& shared) {
-    for (int first = 0; first < count; first += DEPTH) {
-#pragma unroll
-        for (int i = 0; i < OWN; ++i)
-            for (int j = 0; j < OWN; ++j)
-                shared.slab[own_row(i)][own_col(j)] =
-                    element_or_zero(p, head.v, key + first + own_row(i), d + own_col(j));
-        __syncthreads();
-        multiply(sums, shared.probs, first, shared);
-        __syncthreads();
-    }
-}
-
-// A wide head's running sums fit in neither registers nor shared memory, so between blocks of keys
-// they wait in `partial`, a float32 tensor shaped like the output.
-template <class T>
-__device__ void attend(const Problem& p, Tile tile, int first_key, int end_key, float* partial) {
-    __shared__ Shared shared;
-    const Head<T> head(p, tile.head);
-    partial += tile.head * p.head_size();
-    float peak[OWN], total[OWN] = {}, shrink[OWN];
-    for (int i = 0; i < OWN; ++i) peak[i] = LOWEST_SCORE;
-
-    for (int key = first_key; key < end_key; key += WIDTH) {
-        Results scores = {};
-        add_scores(scores, p, head, tile.row, key, shared);
-
-#pragma unroll
-        for (int i = 0; i < OWN; ++i) {
-            float new_peak = peak[i], added = 0;
-            for (int j = 0; j < OWN; ++j) {
-                const bool seen = key + own_col(j) < end_key && p.mask.sees(tile.row + own_row(i), key + own_col(j));
-                scores[i][j] = seen ? scores[i][j] * p.scale : -INFINITY;
-                new_peak = fmaxf(new_peak, scores[i][j]);
-            }
-            new_peak = warp_reduce(new_peak, Max());
-            for (int j = 0; j < OWN; ++j)
-                added += shared.probs[own_row(i)][own_col(j)] = expf(scores[i][j] - new_peak);
-            shrink[i] = expf(peak[i] - new_peak);
-            total[i] = total[i] * shrink[i] + warp_reduce(added, Sum());
-            peak[i] = new_peak;
-        }
-
-        for (int d = 0; d < p.head_dim; d += WIDTH) {
-            Results sums = {};
-            const auto for_each_sum = [&](auto visit) {
-#pragma unroll
-                for (int i = 0; i < OWN; ++i)
-                    for (int j = 0; j < OWN; ++j)
-                        if (tile.row + own_row(i) < p.seq_len && d + own_col(j) < p.head_dim)
-                            visit(sums[i][j], i, size_t(tile.row + own_row(i)) * p.head_dim + d + own_col(j));
-            };
-            if (key > first_key) for_each_sum([&](float& sum, int i, size_t at) { sum = partial[at] * shrink[i]; });
-            add_values(sums, p, head, key, min(WIDTH, end_key - key), d, shared);
-            if (key + WIDTH < end_key)
-                for_each_sum([&](float sum, int, size_t at) { partial[at] = sum; });
-            else
-                for_each_sum([&](float sum, int i, size_t at) { head.out[at] = T(sum / total[i]); });
-        }
-    }
-}
-
-// A float32 output holds its own running sums.
-inline float* partial_sums(const sb_call* call, const Problem& p) {
-    return static_cast<float*>(p.dtype == SB_FLOAT32 ? p.out : call->workspace);
-}
-
-inline int plan(sb_call* call) {
-    if (const int status = require_same_shapes(call)) return status;
+inline int make_plan(const sb_call* call, Mask visited, Plan& plan) {
+    int sm_count;
+    SB_CUDA(call, cudaDeviceGetAttribute(&sm_count, cudaDevAttrMultiProcessorCount, call->devices[0]));
     const Problem p(call);
-    call->workspace_bytes = p.dtype == SB_FLOAT32 ? 0 : p.heads * p.head_size() * sizeof(float);
-    return require_grid(call, query_tiling(p, ROWS).blocks());
+    with_shape(p.head_dim, [&](auto shape) { plan.make(shape, call, p, visited, sm_count); });
+    return SB_OK;
+}
+
+inline int plan(sb_call* call, Mask visited) {
+    Plan plan;
+    if (const int status = require_same_shapes(call)) return status;
+    if (const int status = make_plan(call, visited, plan)) return status;
+    call->workspace_bytes = plan.workspace_bytes;
+    return require_grid(call, plan.blocks);
+}
+
+inline int run(const sb_call* call, Mask visited) {
+    Plan plan;
+    if (const int status = make_plan(call, visited, plan)) return status;
+    const auto stream = static_cast<cudaStream_t>(call->stream);
+    const Problem p(call);
+    const Splits& splits = plan.splits;
+    const size_t elements = splits.queries * splits.stride;
+    const auto blocks_for = [](size_t threads) { return unsigned((threads + 255) / 256); };
+
+    return with_dtype(call, [&](auto element) {
+        using T = decltype(element);
+        Problem aligned = p;
+        if (splits.stride != p.head_dim) {
+            for (int i = 0; i < 3; ++i)
+                pad_rows<T><<<blocks_for(elements), 256, 0, stream>>>(call->inputs[i].data, plan.padded[i],
+                                                                      splits.queries, p.head_dim, splits.stride);
+            aligned.q = plan.padded[0], aligned.k = plan.padded[1], aligned.v = plan.padded[2];
+            aligned.head_dim = splits.stride;
+        }
+        with_shape(p.head_dim, [&](auto shape) {
+            using S = decltype(shape);
+            fused_attention<S><<<plan.blocks, THREADS, 0, stream>>>(aligned, visited, query_tiling(p, S::ROWS), splits);
+        });
+        if (splits.merged) merge_splits<T><<<blocks_for(elements / 4), 256, 0, stream>>>(p, splits);
+    });
 }
 
 }  // namespace attention::fused
