@@ -4,23 +4,32 @@
 #include <stddef.h>
 
 #include <algorithm>
+#include <type_traits>
 
 #include "vector.h"
 
 namespace attention::simd {
 
-// The micro-kernel keeps TILE_ROWS x VECTORS sums in registers: 24 of 32, or 12 of 16. That hides
+constexpr int VECTORS = REGISTERS / 8;  // in the widest panel
+constexpr int STEPS_AHEAD = 4;          // a wide head's panel outgrows L1, and is prefetched from L2
+
+// The micro-kernel keeps rows x vectors sums in registers: up to 24 of 32, or 12 of 16. That hides
 // the latency of two FMA units and leaves room for the operands.
-constexpr int VECTORS = REGISTERS / 8, TILE_ROWS = 6;
-constexpr int PANEL = VECTORS * LANES;
-constexpr int STEPS_AHEAD = 4;  // a wide head's panel outgrows L1, and is prefetched from L2
+constexpr int tile_rows(int vectors) { return vectors == VECTORS ? 6 : 8; }
 
 // One value for each query of a panel.
 struct Row {
     Floats part[VECTORS];
 };
 
-#define FOR_EACH_PART(v) _Pragma("GCC unroll 4") for (int v = 0; v < VECTORS; ++v)
+#define UNROLLED _Pragma("GCC unroll 16")
+
+// Calls visit with `value`, which is from LOW to HIGH, as a compile-time constant.
+template <int LOW, int HIGH, class Visit>
+ALWAYS_INLINE void as_constant(int value, Visit visit) {
+    if (value == HIGH) return visit(std::integral_constant<int, HIGH>());
+    if constexpr (LOW < HIGH) as_constant<LOW, HIGH - 1>(value, visit);
+}
 
 // A plain matrix whose element (row, step) is at data[row * row_stride + step * step_stride].
 struct Strided {
@@ -31,77 +40,84 @@ struct Strided {
     const float* upcoming;
 };
 
-template <int ROWS, class Start, class Finish>
-ALWAYS_INLINE void multiply_tile(Strided left, int first, const Row* right, int steps, Start start, Finish finish) {
+template <int ROWS, int FIRST, int END, class Steps, class Start, class Finish>
+ALWAYS_INLINE void multiply_tile(Strided left, int top, const Row* right, Steps steps, Start start, Finish finish) {
     Floats sums[ROWS][VECTORS];
-#pragma GCC unroll 8
-    for (int row = 0; row < ROWS; ++row) FOR_EACH_PART(v) sums[row][v] = start(first + row, v);
+    UNROLLED for (int row = 0; row < ROWS; ++row)
+        UNROLLED for (int v = FIRST; v < END; ++v) sums[row][v] = start(top + row, v);
 
-    const float* column = left.data + first * left.row_stride;
-    const float* upcoming = left.upcoming + size_t(first) * steps;
-    const Row* end = right + steps;
-    do {
-        __builtin_prefetch(upcoming += ROWS, 0, 2);  // for reading, into L2
-        FOR_EACH_PART(v) __builtin_prefetch(&right[STEPS_AHEAD].part[v]);
-#pragma GCC unroll 8
-        for (int row = 0; row < ROWS; ++row) {
-            const Floats factor = splat(column[row * left.row_stride]);
-            FOR_EACH_PART(v) sums[row][v] += factor * right->part[v];
+    const float* column = left.data + top * left.row_stride;
+    const float* upcoming = left.upcoming + size_t(top) * steps(END - 1);
+    const Row* step = right;
+    // The parts drop out one by one, as each reaches its last step.
+    UNROLLED for (int first = FIRST; first < END; ++first) {
+        if (first > FIRST && steps(first) == steps(first - 1)) continue;
+        for (const Row* end = right + steps(first); step != end; ++step, column += left.step_stride) {
+            __builtin_prefetch(upcoming += ROWS, 0, 2);  // for reading, into L2
+            UNROLLED for (int v = first; v < END; ++v) __builtin_prefetch(&step[STEPS_AHEAD].part[v]);
+            UNROLLED for (int row = 0; row < ROWS; ++row) {
+                const Floats factor = splat(column[row * left.row_stride]);
+                UNROLLED for (int v = first; v < END; ++v) sums[row][v] += factor * step->part[v];
+            }
         }
-        column += left.step_stride;
-    } while (++right != end);
+    }
 
-#pragma GCC unroll 8
-    for (int row = 0; row < ROWS; ++row) FOR_EACH_PART(v) finish(first + row, v, sums[row][v]);
+    UNROLLED for (int row = 0; row < ROWS; ++row)
+        UNROLLED for (int v = FIRST; v < END; ++v) finish(top + row, v, sums[row][v]);
 }
 
-// For each row and part: finish(row, part, start(row, part) + the sum over steps of left(row, step) * right[step]).
-// `left` is only ever broadcast, so it needs no packing, alignment or padding.
-template <class Start, class Finish>
-ALWAYS_INLINE void multiply(Strided left, int rows, const Row* right, int steps, Start start, Finish finish) {
+// For each row, and each part from FIRST up to END:
+//     finish(row, part, start(row, part) + the sum over steps(part) steps of left(row, step) * right[step])
+// No part may have fewer steps than the one before. `left` is only ever broadcast, so it needs no
+// packing, alignment or padding.
+template <int FIRST, int END, class Steps, class Start, class Finish>
+ALWAYS_INLINE void multiply(Strided left, int rows, const Row* right, Steps steps, Start start, Finish finish) {
+    constexpr int ROWS = tile_rows(END - FIRST);
     int row = 0;
-    // Eight rows go as 4 + 4, since a tile of two cannot keep the FMA units busy.
-    for (; rows - row >= TILE_ROWS && rows - row != 8; row += TILE_ROWS)
-        multiply_tile<TILE_ROWS>(left, row, right, steps, start, finish);
-    for (; rows - row >= 4; row += 4) multiply_tile<4>(left, row, right, steps, start, finish);
-    for (; row < rows; ++row) multiply_tile<1>(left, row, right, steps, start, finish);
+    // Two rows are not left over if that can be helped, since they cannot keep the FMA units busy.
+    for (; rows - row >= ROWS && rows - row != ROWS + 2; row += ROWS)
+        multiply_tile<ROWS, FIRST, END>(left, row, right, steps, start, finish);
+    for (; rows - row >= 4; row += 4) multiply_tile<4, FIRST, END>(left, row, right, steps, start, finish);
+    for (; row < rows; ++row) multiply_tile<1, FIRST, END>(left, row, right, steps, start, finish);
 }
 
-// panel[d] = column d of a [count, width] matrix, times `factor`, with zeros in the lanes past `count`.
-inline void pack(Row* panel, const float* matrix, int count, int width, float factor) {
-    for (int v = 0; v < VECTORS; ++v) {
-        const int lanes = std::clamp(count - v * LANES, 0, LANES);
-        const float* rows = matrix + size_t(lanes ? v * LANES : 0) * width;
-        int d = 0;
-        for (; lanes == LANES && d + LANES <= width; d += LANES) {
-            Floats square[LANES];
-            for (int i = 0; i < LANES; ++i) square[i] = load(rows + size_t(i) * width + d) * factor;
-            transpose(square);
-            for (int i = 0; i < LANES; ++i) panel[d + i].part[v] = square[i];
-        }
-        for (; d < width; ++d) {
-            panel[d].part[v] = Floats{};
-            for (int i = 0; i < lanes; ++i) panel[d].part[v][i] = rows[size_t(i) * width + d] * factor;
-        }
-    }
+// Calls visit(column) for squares that cover `width` columns. The last may overlap the one before.
+template <class Visit>
+ALWAYS_INLINE void for_each_square(int width, Visit visit) {
+    for (int column = 0; column < width; column += LANES) visit(std::min(column, width - LANES));
 }
 
-// The reverse of pack, with a divisor for each query.
-inline void unpack(float* matrix, const Row* panel, int count, int width, const Row& divisor) {
-    for (int v = 0; v * LANES < count; ++v) {
-        const int lanes = std::min(count - v * LANES, LANES);
-        const Floats factor = 1 / divisor.part[v];
-        float* rows = matrix + size_t(v) * LANES * width;
-        int d = 0;
-        for (; lanes == LANES && d + LANES <= width; d += LANES) {
-            Floats square[LANES];
-            for (int i = 0; i < LANES; ++i) square[i] = panel[d + i].part[v] * factor;
-            transpose(square);
-            for (int i = 0; i < LANES; ++i) store(rows + size_t(i) * width + d, square[i]);
-        }
-        for (; d < width; ++d)
-            for (int i = 0; i < lanes; ++i) rows[size_t(i) * width + d] = panel[d].part[v][i] * factor[i];
+// Part v of panel[d] = column d of LANES rows of a matrix, from `top` on, times `factor`.
+// Row 0 stands in for the rows above the matrix.
+inline void pack(Row* panel, int v, const float* matrix, int top, int width, float factor) {
+    const auto row = [&](int lane) { return matrix + size_t(std::max(top + lane, 0)) * width; };
+    if (width < LANES) {
+        for (int d = 0; d < width; ++d)
+            for (int lane = 0; lane < LANES; ++lane) panel[d].part[v][lane] = row(lane)[d] * factor;
+        return;
     }
+    for_each_square(width, [&](int d) {
+        Floats square[LANES];
+        UNROLLED for (int lane = 0; lane < LANES; ++lane) square[lane] = load(row(lane) + d) * factor;
+        transpose(square);
+        UNROLLED for (int i = 0; i < LANES; ++i) panel[d + i].part[v] = square[i];
+    });
+}
+
+// The reverse of pack, with a factor for each row. Row 0 is written after its stand-ins.
+inline void unpack(const Row* panel, int v, float* matrix, int top, int width, Floats factor) {
+    const auto row = [&](int lane) { return matrix + size_t(std::max(top + lane, 0)) * width; };
+    if (width < LANES) {
+        for (int d = 0; d < width; ++d)
+            for (int lane = 0; lane < LANES; ++lane) row(lane)[d] = panel[d].part[v][lane] * factor[lane];
+        return;
+    }
+    for_each_square(width, [&](int d) {
+        Floats square[LANES];
+        UNROLLED for (int i = 0; i < LANES; ++i) square[i] = panel[d + i].part[v] * factor;
+        transpose(square);
+        UNROLLED for (int lane = 0; lane < LANES; ++lane) store(row(lane) + d, square[lane]);
+    });
 }
 
 }  // namespace attention::simd

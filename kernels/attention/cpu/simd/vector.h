@@ -11,6 +11,8 @@
 #endif
 
 #define ALWAYS_INLINE inline __attribute__((always_inline))
+// For a hot loop that needs every register: inlined, it would share them with its caller.
+#define NEVER_INLINE __attribute__((noinline))
 
 namespace attention::simd {
 
