@@ -12,7 +12,7 @@ variants:
   flash: {kernel: torch/sdpa, params: {backend: flash}, where: head_dim <= 256}
   efficient: {kernel: torch/sdpa, params: {backend: efficient}}  # the fused back end that a V100 has
   hopper: {kernel: cuda/hopper}
-  tensor_core: {kernel: cuda/tensor_core}
+  tensor_core: {kernel: cuda/tensor_core, flags: [-DMAX_SHORTCUT=softmax]}  # a V100's path, as in volta.yaml
 baseline: eager
 
 measure: {max_time: 0.15}

@@ -43,20 +43,26 @@ cuda/flash_multi:
   params: {block_rows: 32, block_cols: 16, pad: 1}
   summary: cuda/flash split over the job's GPUs
   limits: tiles must fit in shared memory
-cuda/fused: {sources: cuda/fused.cu, summary: "One launch, no N x N matrix, 4 x 4 results a thread"}
+cuda/fused: {sources: cuda/fused.cu, summary: "No N x N matrix, 8 x 8 results a thread"}
 cuda/block_sparse: {sources: cuda/block_sparse.cu, summary: Skips masked blocks, limits: "causal and local masks"}
 cuda/tensor_core:
   sources: cuda/tensor_core.cu
   min_arch: 70
   tensor_cores: true
   summary: WMMA, the tuned path for V100 and later
-  limits: float16, and bfloat16 from sm_80; none and causal masks
+  limits: float16, and bfloat16 from sm_80; none and causal masks; backward up to head_dim 128
+cuda/decode:
+  sources: cuda/decode.cu
+  min_arch: 70
+  tensor_cores: true
+  summary: A few queries against a long cache, with grouped heads and split keys
+  limits: float16, and bfloat16 from sm_80; head_dim up to 256
 cuda/hopper:
   sources: cuda/hopper.cu
   arch: 90a
   tensor_cores: true
   summary: wgmma and TMA, with producer and consumer warpgroups
-  limits: float16 and bfloat16
+  limits: float16 and bfloat16; backward up to head_dim 128
 
 torch/eager: {prepare: "pytorch.py:eager", library: true, summary: Two products around a softmax}
 torch/sdpa:

@@ -10,10 +10,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import SimpleNamespace
 
+import pytest
+
 from slurmbench._build.cache import cached
 from slurmbench._build.native import LIBRARY
 from slurmbench._config.values import scalar
 from slurmbench._config.workloads import built_in_workloads, declared_kernels
+from slurmbench._host.gpu import visible_arch
 from slurmbench._kinds import KINDS
 from slurmbench._kinds.native import NativeVariant
 
@@ -49,6 +52,12 @@ class Kernel:
         """The folder that holds the library."""
         target = SimpleNamespace(case=SimpleNamespace(params=self.all_params), arch=arch)
         return cached(self.variant.recipe(target)).folder
+
+    def build_here(self):
+        """For this machine's GPU. The test is skipped if the kernel is for another."""
+        if not self.runs_on(visible_arch()):
+            pytest.skip(f"{self.name} is not for sm_{visible_arch()}")
+        return self.build(visible_arch())
 
     def build_as_volta_ptx(self):
         return self.changed(flags=[VOLTA_PTX]).build(VOLTA)

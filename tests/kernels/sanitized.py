@@ -7,14 +7,25 @@ import contextlib
 import sys
 
 from catalog import CUDA
-from exercise import call, points, problem, subject, verify
+from exercise import answer, attention, points, problem, subject
 
 from slurmbench._host.gpu import visible_arch
+from slurmbench._measure.judge import Judge
+from slurmbench._measure.problem import Answer
 from slurmbench._model.errors import Unsupported
 
 # The sanitizers slow a kernel a hundredfold. These reach narrow, aligned and wide heads, and several tiles.
-SHAPES = {"attention": [(2, 1, 33, 17), (1, 1, 150, 64), (1, 1, 70, 300)], "matmul": [(33, 17, 50)]}
+SHAPES = {
+    "attention": [(2, 1, 33, 17), (1, 1, 150, 64), (1, 1, 90, 200), (1, 1, 70, 300)],
+    "matmul": [(33, 17, 50)],
+}
 MASKS = (("none", None), ("causal", None), ("local", 37))
+# Most kernels decline these.
+DECODING_AND_TRAINING = [
+    attention((1, 4, 700, 128), "float16", "causal") | {"kv_heads": 2, "q_len": 3},
+    attention((2, 1, 33, 17), "float16") | {"direction": "backward"},
+    attention((1, 1, 150, 120), "float16", "causal") | {"direction": "backward"},
+]
 
 
 def kernels(arch):
@@ -26,12 +37,15 @@ def main():
     arch = visible_arch()
     for kernel in (each for each in kernels(arch) if str(each) in sys.argv[1:]):
         built, shapes = kernel.build(arch), SHAPES[kernel.workload]
-        every_mask = points(kernel.workload, shapes, ["float16"], MASKS)
-        for point in every_mask + points(kernel.workload, shapes[1:2] or shapes, ["float32"], MASKS[1:2]):
+        chosen = points(kernel.workload, shapes, ["float16"], MASKS)
+        chosen += points(kernel.workload, shapes[1:2] or shapes, ["float32"], MASKS[1:2])
+        for point in chosen + (DECODING_AND_TRAINING if kernel.workload == "attention" else []):
             with contextlib.suppress(Unsupported):
                 posed = problem(kernel, point, home="cpu")
-                outputs = call(subject(kernel, built, posed, guarded=False), posed.first)
-                verify([each.cpu() for each in outputs], posed.first)
+                found = answer(subject(kernel, built, posed, guarded=False), posed.first)
+                gradients = {name: each.cpu() for name, each in found.gradients.items()}
+                on_host = Answer([each.cpu() for each in found.outputs], gradients=gradients)
+                Judge(posed, None).verify(on_host, posed.first)
                 print("ran", kernel)
 
 

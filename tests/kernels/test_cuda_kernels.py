@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import sanitized
 import torch
-from catalog import CUDA, FOR_VOLTA, VOLTA, find
+from catalog import CUDA, FOR_VOLTA, VOLTA, Kernel, find
 from exercise import MASKS, attention, check, points, problem, subject
 from harness import measure
 
@@ -19,6 +19,7 @@ from slurmbench._model.errors import Unsupported
 pytestmark = pytest.mark.gpu
 
 ATTENTION = [each for each in CUDA if each.workload == "attention"]
+ANY_HEADS = ("cuda/decode", "cuda/hopper")  # take kv_heads and q_len
 ODD_SETTINGS = [
     find("cuda/tiled_thread").changed({"tile": 1}),
     find("cuda/tiled_block").changed({"tile": 7}),
@@ -30,12 +31,6 @@ ODD_SETTINGS = [
     find("cuda/flash_multi").changed(devices=[0, 0]),
     find("cuda/flash_multi").changed(devices=[0] * 5),
 ]
-
-
-def built(kernel):
-    if not kernel.runs_on(visible_arch()):
-        pytest.skip(f"{kernel.name} is not for sm_{visible_arch()}")
-    return kernel.build(visible_arch())
 
 
 def flash_fits(params, head_dim):
@@ -50,10 +45,12 @@ def limits(kernel, arch=None):
     def declines(point):
         if kernel.variant.tensor_cores and point["dtype"] == "float32":
             return True
+        if kernel.variant.tensor_cores and point["dtype"] == "bfloat16" and (arch or visible_arch()) < 80:
+            return True
         if kernel.name == "cuda/tensor_core":
-            return point["mask"] == "local" or (
-                point["dtype"] == "bfloat16" and (arch or visible_arch()) < 80
-            )
+            return point["mask"] == "local"
+        if kernel.name == "cuda/decode":
+            return point["head_dim"] > 256
         if kernel.name.startswith("cuda/flash"):
             return not flash_fits(kernel.all_params, point["head_dim"])
         return kernel.name == "cuda/block_sparse" and point["mask"] == "none"
@@ -63,36 +60,44 @@ def limits(kernel, arch=None):
 
 @pytest.mark.parametrize("kernel", CUDA + ODD_SETTINGS, ids=str)
 def test_right_or_rightly_skipped_at_ragged_sizes(kernel):
-    check(kernel, built(kernel), points(kernel.workload), limits(kernel))
+    check(kernel, kernel.build_here(), points(kernel.workload), limits(kernel))
 
 
 @pytest.mark.parametrize("kernel", ATTENTION, ids=str)
 def test_a_wide_head_and_more_heads_than_a_grids_y_holds(kernel):
     shapes = [(1, 1, 130, 4096), (35_000, 2, 3, 8)]
     check(
-        kernel, built(kernel), points("attention", shapes, ["float32", "float16"], MASKS[:2]), limits(kernel)
+        kernel,
+        kernel.build_here(),
+        points("attention", shapes, ["float32", "float16"], MASKS[:2]),
+        limits(kernel),
     )
 
 
-@pytest.mark.parametrize("kernel", ATTENTION, ids=str)
+@pytest.mark.parametrize("kernel", [each for each in ATTENTION if each.name not in ANY_HEADS], ids=str)
 @pytest.mark.parametrize("axis", ["kv_heads", "q_len"])
 def test_grouped_heads_and_short_queries_are_skipped(kernel, axis):
     point = attention((1, 2, 8, 8), "float16", "causal") | {axis: 1}
     with pytest.raises(Unsupported, match=f"needs {axis} to equal"):
-        subject(kernel, built(kernel), problem(kernel, point))
+        subject(kernel, kernel.build_here(), problem(kernel, point))
+
+
+@pytest.mark.parametrize("name", ["cuda/fused", "cuda/block_sparse"])
+def test_the_fused_rung_on_each_of_its_paths(name, forget_problems):
+    """Each of its three tiles, with the keys split and whole, and a head that is wider than the widest."""
+    shapes = [(1, heads, 700, d) for heads in (1, 70) for d in (64, 100, 256)] + [
+        (1, 2, 1100, 520),
+        (40, 1, 600, 516),
+    ]
+    posed = points("attention", shapes, ["float32"], (*MASKS[:2], ("local", 128)))
+    posed += points("attention", shapes[2:4] + shapes[-1:], ["float16"], MASKS[1:2])
+    check(find(name), find(name).build_here(), posed, limits(find(name)))
 
 
 @pytest.mark.parametrize("kernel", FOR_VOLTA, ids=str)
-def test_right_as_volta_ptx_from_cuda_12(kernel, request):
-    if visible_arch() < VOLTA:
-        pytest.skip("this GPU is older than Volta")
-    if folder := os.environ.get("SLURMBENCH_TEST_PTX"):
-        library = kernel.prebuilt(folder)
-    else:
-        request.getfixturevalue("cuda12")
-        library = kernel.build_as_volta_ptx()
+def test_right_as_volta_ptx_from_cuda_12(kernel, as_volta_ptx):
     several = kernel.changed(devices=[0, 0]) if kernel.name == "cuda/flash_multi" else kernel
-    check(several, library, points(kernel.workload), limits(kernel, VOLTA))
+    check(several, as_volta_ptx(kernel), points(kernel.workload), limits(kernel, VOLTA))
 
 
 @pytest.mark.parametrize(
@@ -110,14 +115,14 @@ def test_right_as_volta_ptx_from_cuda_12(kernel, request):
 )
 def test_a_skip_gives_the_figures(kernel, shape, reason):
     with pytest.raises(Unsupported, match=reason):
-        subject(kernel, built(kernel), problem(kernel, attention(shape)))
+        subject(kernel, kernel.build_here(), problem(kernel, attention(shape)))
 
 
 @pytest.mark.parametrize("name", ["cuda/naive", "cuda/tiled_block"])
 def test_scores_beyond_32_bit_indices(name):
     if torch.cuda.mem_get_info()[0] < 20 * 2**30:
         pytest.skip("needs 20 GiB of free GPU memory")
-    check(find(name), built(find(name)), [attention((1, 1, 66_000, 2), mask="local", window=37)])
+    check(find(name), find(name).build_here(), [attention((1, 1, 66_000, 2), mask="local", window=37)])
     torch.cuda.empty_cache()
 
 
@@ -140,7 +145,7 @@ def test_clean_under_compute_sanitizer(tool):
     sanitizer = find_cuda_tool("compute-sanitizer") or pytest.skip("needs compute-sanitizer")
     kernels = sanitized.kernels(visible_arch())
     with ThreadPoolExecutor(granted_cores()) as pool:
-        list(pool.map(built, kernels))  # now, so that no compiler runs under the sanitizer
+        list(pool.map(Kernel.build_here, kernels))  # now, so that no compiler runs under the sanitizer
     command = [sanitizer, "--tool", tool, "--error-exitcode", "1", sys.executable, sanitized.__file__]
     # With torch's cache off each tensor is an allocation of its own, whose bounds the tool knows.
     environment = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}

@@ -8,7 +8,7 @@ STUDIES = ROOT / "configs/studies"
 def test_the_studies_load_and_between_them_use_every_rung():
     sweeps = [read_sweep(path) for path in STUDIES.glob("*.yaml")]
     used = {variant.kernel for sweep in sweeps for variant in sweep.plan.variants.values()}
-    assert len(sweeps) == 8
+    assert len(sweeps) == 9
     assert used >= {kernel.name for kernel in CPU + CUDA if kernel.workload == "attention"}
 
 

@@ -5,12 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from catalog import find
-from exercise import MASKS, _problem, attention, call, check, points, problem, subject, verify
+from exercise import MASKS, attention, call, check, points, problem, subject, verify
 
 from slurmbench._host.gpu import visible_arch
 from slurmbench._measure.problem import Draw
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("forget_problems")]
 
 HOPPER, TENSOR_CORE = find("cuda/hopper"), find("cuda/tensor_core")
 KERNELS = [
@@ -47,13 +47,6 @@ def kernel(request):
 @pytest.fixture
 def built(kernel, libraries):
     return libraries[str(kernel)]
-
-
-@pytest.fixture(autouse=True)
-def forget_problems():
-    """Kept until the last test, they would outgrow a 16 GB GPU."""
-    yield
-    _problem.cache_clear()
 
 
 def masks(kernel):

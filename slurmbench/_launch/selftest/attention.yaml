@@ -12,6 +12,7 @@ variants:
   fused: {kernel: cuda/fused}
   block_sparse: {kernel: cuda/block_sparse}
   tensor_core: {kernel: cuda/tensor_core, override: {dtype: float16}}
+  decode: {kernel: cuda/decode, override: {dtype: float16, q_len: 1, kv_heads: 1}}
   hopper: {kernel: cuda/hopper, override: {dtype: float16}}
   sdpa: {kernel: torch/sdpa}
 measure: {max_time: 0.05}
