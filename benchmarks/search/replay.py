@@ -1,6 +1,6 @@
 """How near to the best a search comes on a tenth of the settings, ours and each of Kernel Tuner's.
 
-replay.py FILE.csv    the times of all the settings of configs/tune.yaml, from `measure.py exhaustive`
+replay.py FILE.csv    the times of all the settings of configs/tune.yaml, from exhaustive.py; h200.csv is one
 
 It looks each time up, and needs no GPU. For the comparison: pip install kernel_tuner
 """

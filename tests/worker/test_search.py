@@ -3,12 +3,13 @@
 import itertools
 import json
 import random
+import runpy
 import socket
 import subprocess
 import sys
 
 import pytest
-from harness import QUICK, cli, measure, read_sweep, verdicts, write
+from harness import QUICK, ROOT, cli, measure, read_sweep, verdicts, write
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -241,3 +242,13 @@ def test_the_tunable_product_is_right_at_ragged_sizes(tmp_path):
     grid = [dict(zip("mnk", shape, strict=True)) for shape in [(1, 1, 1), (130, 257, 33), (260, 384, 48)]]
     rows = measure(tmp_path, {"workload": "matmul", "grid": grid, "variants": variants}, QUICK)
     verdicts(rows, {"tiled": "ok", "half": "skipped: needs float32, and dtype is float16"})
+
+
+def test_on_a_gpus_real_times_the_search_ends_nearer_the_best_than_random_settings_do():
+    """Those end 1.1% from it, on average."""
+    replay = runpy.run_path(str(ROOT / "benchmarks/search/replay.py"))
+    variant = read_sweep(replay["CONFIG"]).plan.variants["tiled"]
+    space = Space(variant.params, list(map(Condition, variant.where)), {})
+    times = replay["read"](ROOT / "benchmarks/search/h200.csv")
+    found = [replay["ours"](space, times, len(times) // 10, seed) for seed in range(3)]
+    assert sum(found) / 3 < 1.005 * min(times.values())

@@ -1,16 +1,11 @@
-"""The GPU's part of the search benchmark, on configs/tune.yaml.
+"""Settings a minute on configs/tune.yaml, ours and Kernel Tuner's. Start with an empty build cache.
 
-measure.py exhaustive FILE.csv    times every valid setting, for replay.py
-measure.py rate                   settings a minute, ours and Kernel Tuner's; start with an empty cache
-
-The second needs: pip install kernel_tuner cupy
+It needs a GPU, and: pip install kernel_tuner cupy
 """
 
 from __future__ import annotations
 
-import csv
 import json
-import sys
 import time
 from pathlib import Path
 
@@ -18,30 +13,11 @@ import numpy
 
 import slurmbench
 from slurmbench._config.sweep import load_sweep
-from slurmbench._job.supervisor import Supervisor
 from slurmbench._kinds import KINDS
-from slurmbench._model.records import Result
-from slurmbench._schedule.sampling import Screening
 
 ROOT = Path(__file__).resolve().parents[2]
 CONFIG = ROOT / "configs/tune.yaml"
-OURS, THEIRS, AT_ONCE = 128, 32, 16  # settings
-
-
-def exhaustive(path: Path) -> None:
-    sweep = load_sweep(CONFIG, KINDS, settings=["variants.tiled.tune=null"], only=["tiled"], alone=True)
-    params, best = {case.case_id: case.params for case in sweep.cases}, None
-    with Supervisor(sweep.plan, ROOT) as supervisor, path.open("w", buffering=1) as file:
-        table = csv.writer(file, lineterminator="\n")
-        table.writerow([*sweep.cases[0].params, "time_ms"])
-        supervisor.supply.expect(sweep.cases)
-        for start in range(0, len(sweep.cases), AT_ONCE):
-            for row in supervisor.measure(
-                sweep.cases[start : start + AT_ONCE], Screening(sweep.plan.measure, best)
-            ):
-                if isinstance(row, Result):
-                    table.writerow([*params[row.case_id].values(), row.time_ms and f"{row.time_ms:.4f}"])
-                    best = min(filter(None, [best, row.time_ms]), default=None)
+OURS, THEIRS = 128, 32  # settings
 
 
 def our_rate() -> None:
@@ -92,8 +68,5 @@ def their_rate() -> None:
 
 
 if __name__ == "__main__":
-    if sys.argv[1] == "exhaustive":
-        exhaustive(Path(sys.argv[2]))
-    else:
-        our_rate()
-        their_rate()
+    our_rate()
+    their_rate()
