@@ -11,7 +11,7 @@ import pytest
 from harness import cli
 
 from slurmbench._analysis.explain import SourceLines, choose_cases, explain_case, load_lines
-from slurmbench._analysis.explain.case import CaseProfile
+from slurmbench._analysis.explain.case import CaseProfile, profile_of
 from slurmbench._analysis.explain.launch import Card, KernelProfile
 from slurmbench._analysis.explain.rank import rank
 from slurmbench._analysis.load import load_results
@@ -80,6 +80,14 @@ def test_the_roof_launches_and_tensor_cores():
     assert causes(case(480, tensor_utilization=0), case(110, tensor_utilization=0.5)) == ["idle_tensor_cores"]
 
 
+def test_occupancy_is_set_against_the_launch_that_has_little_of_it():
+    slow = case(480, registers=236, **FAULTS["occupancy_registers"])
+    product = case(50, registers=168, **FAULTS["occupancy_shared_memory"]).kernels
+    library = replace(case(110), kernels=[*product, *case(60).kernels])
+    first = rank(slow, library, source_lines())[0]
+    assert first.evidence.startswith("registers a thread: 236 against 168")
+
+
 def test_the_line_with_most_waste_is_named():
     lines = source_lines((1, "wasted_sectors", 5.0), (2, "wasted_sectors", 9.0), (1, "time", 1.0))
     first = rank(case(480, lines=lines, **FAULTS["uncoalesced_access"]), case(110), lines)[0]
@@ -111,6 +119,16 @@ def test_without_counters_it_says_what_it_could_not_see():
     answer = explain_case(results, load_lines(EXAMPLE), *choose_cases(results, "fused", None, []))
     assert "could not be seen: coalescing" in " ".join(answer.notes)
     assert "registers: " in answer.notes[-1]
+
+
+def test_launches_that_overlap_share_the_time_as_the_profiler_saw_it():
+    results = load_results(EXAMPLE)
+    [vanilla] = choose_cases(results, "vanilla", None, [])
+    apart = [each.seconds for each in profile_of(results, load_lines(EXAMPLE), vanilla).kernels]
+    metrics = results.metrics.copy()
+    metrics.loc[(metrics["source"] == "trace") & (metrics["metric"] == "duration"), "value"] = sum(apart)
+    early = profile_of(replace(results, metrics=metrics), load_lines(EXAMPLE), vanilla)
+    assert len(apart) == 3 and [each.seconds for each in early.kernels] == pytest.approx(apart, rel=0.05)
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from slurmbench._model.cause_counters import CAUSE_COUNTERS
 from slurmbench._model.columns import METRICS
 
 Figure = Callable[[KernelProfile], float]
+OVERLAP = 1.05  # launches whose durations add up to this many times the case's time ran side by side
 _NAMES = {
     native: name for name, each in CAUSE_COUNTERS.items() for native in (each.ncu, each.nvprof) if native
 }
@@ -68,15 +69,25 @@ def profile_of(results: Results, lines: SourceLines, case: pd.Series) -> CasePro
         figures["profiled_seconds"] = figures.get("duration", 0)
     if counted and len(counted) == len(kernels):
         kernels = [(name, own | figures) for (name, figures), (_, own) in zip(kernels, counted, strict=True)]
-    elif counted:  # with no trace to match, the case's time is split as the profiler saw it
-        weights = [figures.get("duration") or figures.get("elapsed_cycles_sm", 1) for _, figures in counted]
-        kernels = [
-            (name, figures | {"duration": seconds * share(weight, sum(weights))})
-            for (name, figures), weight in zip(counted, weights, strict=True)
-        ]
+    elif counted:
+        kernels = counted
     elif not kernels and (compiled := {name: known(name) for name in METRICS if pd.notna(case[name])}):
         kernels = [("", compiled | {"duration": seconds})]
     busy = sum(figures.get("duration", 0) for _, figures in traced)
+    # The trace cannot split the time among launches that it does not match, or that overlap in it, as one
+    # does that starts early and waits. The profiler runs each alone.
+    if kernels is counted or busy > OVERLAP * seconds:
+        weights = [
+            figures.get("profiled_seconds")
+            or figures.get("elapsed_cycles_sm")
+            or figures.get("duration")
+            or 1
+            for _, figures in kernels
+        ]
+        kernels = [
+            (name, figures | {"duration": seconds * share(weight, sum(weights))})
+            for (name, figures), weight in zip(kernels, weights, strict=True)
+        ]
     return CaseProfile(
         seconds,
         [KernelProfile(name, figures.get("duration", 0), figures, card) for name, figures in kernels],

@@ -67,7 +67,8 @@ def occupancy(case: CaseProfile, limit: str) -> Estimate:
             return 0.0
         return kernel.working * kernel.latency_share * max(0.0, 1 - reachable)
 
-    main = max(case.kernels, key=lambda kernel: (cost(kernel), kernel.seconds))
+    # Where this limit costs nothing, the launch that is most short of warps is the fair one to compare with.
+    main = max(case.kernels, key=lambda k: (cost(k), k.seconds * (1 - k["theoretical_occupancy"]), k.seconds))
     resource = {
         "blocks_by_registers": ("registers a thread", many(main["registers"])),
         "blocks_by_shared_memory": ("shared memory a block", size(main["shared_memory_bytes"])),
