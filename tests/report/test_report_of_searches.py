@@ -29,6 +29,12 @@ def one_param(outcomes, point=None, leaders=2):
     return searched("v", point, grid(tile=range(len(outcomes))), lambda tile: outcomes[tile], leaders)
 
 
+def test_a_much_slower_trial_does_not_flatten_the_others():
+    (panel,) = panels(drawn(part(one_param([3, 4, 31, 2]), **TUNED))["search-v"])
+    assert plotted(panel)["a trial"] == [(1, 3), (2, 4), (4, 2)]
+    assert panel.title == "1 much slower trial not drawn"
+
+
 def test_the_best_time_is_drawn_against_trials():
     run = part(one_param(["crashed", 5, 7, 2, "incorrect", 3]), **TUNED)
     (panel,) = panels(drawn(run)["search-v"])

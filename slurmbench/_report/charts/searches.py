@@ -16,6 +16,7 @@ from slurmbench._report.charts.measures import subject
 from slurmbench._report.charts.params import RING
 
 MOST_POINTS = 40  # in the rows of one chart
+FAR_BEHIND = 2  # times the first ok trial: slower ones would flatten the rest
 
 
 def charts(part: Part, looks: Looks) -> Iterator[Chart]:
@@ -36,6 +37,8 @@ def _progress(part: Part, looks: Looks, series: str, trials: pd.DataFrame) -> Ch
         ["point", "trial", "so_far", "time_ms", "setting", "ok", "leading", "rejected"]
     ].groupby("point"):
         ok, found = rows[rows["ok"]], rows[rows["so_far"].notna()]
+        behind = ok["time_ms"] > FAR_BEHIND * found["so_far"].max()
+        ok = ok[~behind]
         best = ok[ok["leading"].eq(True)]
         # Each time holds until the next trial, which makes steps.
         xs, ys = found["trial"].repeat(2).tolist()[1:], found["so_far"].repeat(2).tolist()[:-1]
@@ -45,7 +48,8 @@ def _progress(part: Part, looks: Looks, series: str, trials: pd.DataFrame) -> Ch
             _marks("best or tied", RING, best),
         ]
         failed = f"{rows['rejected'].sum()} of {len(rows)} trials failed" if rows["rejected"].any() else ""
-        title = "; ".join(filter(None, [part.wheres[point], failed]))
+        slow = f"{words.count(int(behind.sum()), 'much slower trial')} not drawn" if behind.any() else ""
+        title = "; ".join(filter(None, [part.wheres[point], failed, slow]))
         x = Scale("trial", limits=(0, max(5, 1.04 * rows["trial"].max())))
         panels.append(
             Panel(title, x, scales.of_values("time (ms)", ok["time_ms"]), traces if len(ok) else ())
