@@ -23,7 +23,7 @@ from slurmbench._profile.tools import Profiler, choose
 # A chunk's counters arrive only when its process ends, and each process pays for importing torch.
 # After the first, chunks are sized to take about this long, which is what a time limit can cost.
 CHUNK_SECONDS = 90
-FIRST_CHUNK = 32
+FIRST_CHUNK, FIRST_CHUNK_WITH_LINES = 32, 8  # source lines take several times as many replays
 # After this many processes in a row that failed before any case began, the fault is not a case's.
 FALSE_STARTS = 3
 
@@ -57,7 +57,7 @@ def _profile(start: Start, profiler: Profiler, cases: list[BuiltCase]) -> Iterat
     """Raises SlurmbenchError when no further case can be profiled."""
     commands = [built for built in cases if typed(built.variant).OWN_PROCESS]
     calls = [built for built in cases if not typed(built.variant).OWN_PROCESS]
-    size, false_starts = FIRST_CHUNK, 0
+    size, false_starts = FIRST_CHUNK_WITH_LINES if profiler.reports else FIRST_CHUNK, 0
     while calls:
         chunk, started = calls[: chunk_size(len(calls), size)], time.monotonic()
         result = _attempt(start, profiler, chunk, whole_program=False)
