@@ -73,7 +73,10 @@ def test_a_half_done_search_and_revisions_of_format_2_are_resumed(tmp_path, monk
     assert list(after.status) == ["ok"] * 12, list(after.detail)
     assert list(after.time_ms[:6]) == list(before.time_ms[:6])
     assert list(after.revision.dropna()) == ["first", "HEAD"] * 2
-    assert "Put the factor first" in (slurmbench.report().parent / "tables/revisions.csv").read_text()
+    # On another model of CPU than the stored half's, each half has a table of its own.
+    tables = list(slurmbench.report().parent.glob("tables/*revisions.csv"))
+    assert len(tables) == after.device.nunique()
+    assert all("Put the factor first" in table.read_text() for table in tables)
 
 
 def test_its_results_open_without_its_jobs(stored):
