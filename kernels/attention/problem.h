@@ -31,6 +31,11 @@ inline int require_same_shapes(const sb_call* call) {
     return q[2] == k[2] ? SB_OK : sb_unsupported(call, "needs q_len to equal seq_len");
 }
 
+inline bool wants_backward(const sb_call* call) {
+    const char* direction = sb_text(call, "direction");
+    return strcmp(direction, "backward") == 0 || strcmp(direction, "both") == 0;
+}
+
 struct Problem {
     int heads;  // batch x heads: the kernels treat them alike
     int kv_heads;  // batch x kv_heads: query head h reads head h / (heads / kv_heads) of K and V

@@ -67,11 +67,6 @@ cudaError_t backward(const Gradients& given, const Job& job, Workspace& workspac
 
 enum Pass { FORWARD, BACKWARD };
 
-inline bool is_training(const sb_call* call) {
-    const char* direction = sb_text(call, "direction");
-    return strcmp(direction, "backward") == 0 || strcmp(direction, "both") == 0;
-}
-
 int enter(const sb_call* call, Pass pass, Workspace& workspace, bool planning) {
     const attention::Problem p(call);
     if (p.dtype != SB_FLOAT16 && p.dtype != SB_BFLOAT16)
@@ -81,7 +76,7 @@ int enter(const sb_call* call, Pass pass, Workspace& workspace, bool planning) {
     Job given = {by_query(p.q), by_key(p.k), by_key(p.v), by_query(p.out), p.mask, p.scale * float(M_LOG2E)};
     given.stream = static_cast<cudaStream_t>(call->stream);
     SB_CUDA(call, cudaDeviceGetAttribute(&given.sm_count, cudaDevAttrMultiProcessorCount, call->devices[0]));
-    const Job job = aligned(given, workspace, is_training(call));
+    const Job job = aligned(given, workspace, attention::wants_backward(call));
     if (pass == FORWARD) {
         const auto run_forward = p.dtype == SB_FLOAT16 ? forward<half> : forward<nv_bfloat16>;
         SB_CUDA(call, run_forward(given, job, workspace, planning));
@@ -113,12 +108,12 @@ int run(const sb_call* call, Pass pass) {
 int sb_plan(sb_call* call) {
     call->workspace_bytes = 0;
     if (const int status = hopper::plan(call, hopper::FORWARD)) return status;
-    return hopper::is_training(call) ? hopper::plan(call, hopper::BACKWARD) : SB_OK;
+    return attention::wants_backward(call) ? hopper::plan(call, hopper::BACKWARD) : SB_OK;
 }
 
 int sb_run(const sb_call* call) { return hopper::run(call, hopper::FORWARD); }
 
 int sb_backward(const sb_call* call) {
-    if (!hopper::is_training(call)) return sb_fail(call, "sb_backward needs the direction 'backward' or 'both'");
+    if (!attention::wants_backward(call)) return sb_fail(call, "sb_backward needs the direction 'backward' or 'both'");
     return hopper::run(call, hopper::BACKWARD);
 }

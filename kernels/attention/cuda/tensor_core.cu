@@ -65,11 +65,6 @@ void differentiate(Queue& queue, const Problem& problem, const Gradients& gradie
         backward_pass<T, BackwardTiles<MAX_BACKWARD_HEAD, 8, 128, 32>>(queue, problem, gradients, log_sums);
 }
 
-bool wants_backward(const sb_call* call) {
-    const char* direction = sb_text(call, "direction");
-    return strcmp(direction, "backward") == 0 || strcmp(direction, "both") == 0;
-}
-
 // All that the forward pass leaves for the backward pass. Both take it first, so they find it at the same address.
 float* take_log_sums(Queue& queue, const Problem& problem) {
     return wants_backward(queue.call) ? queue.take<float>(size_t(problem.heads) * problem.seq_len) : nullptr;

@@ -13,25 +13,6 @@
 
 namespace hopper {
 
-// As Turns, among a number of warpgroups that is known only at run time.
-struct Rota {
-    int mine, following;  // named barriers
-
-    DEVICE Rota(int group, int groups) : mine(1 + group), following(group == groups - 1 ? 1 : 2 + group) {
-        if (following == 1) pass();
-    }
-    DEVICE void take() const {
-        if (mine != following) asm volatile("bar.sync %0, %1;" ::"r"(mine), "n"(2 * GROUP) : "memory");
-    }
-    DEVICE void pass() const {
-        if (mine != following) asm volatile("bar.arrive %0, %1;" ::"r"(following), "n"(2 * GROUP) : "memory");
-    }
-    // Takes up the last pass.
-    DEVICE void close() const {
-        if (mine == 1) take();
-    }
-};
-
 // Whether a warp's logits jump so often that searching each block costs less than doing some again.
 // Two jumps start the searches, and a few blocks without one end them. Each part counts afresh, so that
 // its result does not depend on which thread block drew it.
@@ -51,7 +32,7 @@ struct Consumer {
     const FusedArguments& a;
     const Band& band = a.schedule.band;
     const int warp, group = warp / GROUP_WARPS;
-    const Rota turns{group, a.schedule.groups};
+    const Turns turns{group, a.schedule.groups};
     const WarpRows<S::STAGED / PANEL> rows{S::staging(group), warp};
     Ring<S::SLOTS> ring = S::ring();
     Ring<1> q_ring = S::q_ring(group);
@@ -77,7 +58,7 @@ struct Consumer {
             }
         }
         turns.close();
-        rows.await_stores();
+        await_store_reads();
     }
 
     // Works through parts until it has to sit out a step. Returns the next part.
@@ -185,7 +166,7 @@ struct Consumer {
     }
 
     DEVICE void release_queries() {
-        rows.await_stores();
+        await_store_reads();
         q_ring.release_by_thread(0);
     }
 

@@ -113,21 +113,21 @@ struct Ring {
 };
 
 // Consumer warpgroups use the tensor cores in turn, so that one's softmax runs beside another's products.
-template <int GROUPS>
 struct Turns {
-    int group;
+    int mine, following;  // named barriers; 0 belongs to __syncthreads
 
-    DEVICE explicit Turns(int group) : group(group) {
-        if (group == GROUPS - 1) pass();
+    DEVICE Turns(int group, int groups) : mine(1 + group), following(group == groups - 1 ? 1 : 2 + group) {
+        if (following == 1) pass();
     }
-    // Named barrier 0 belongs to __syncthreads.
-    DEVICE void take() const { asm volatile("bar.sync %0, %1;" ::"r"(1 + group), "n"(2 * GROUP) : "memory"); }
+    DEVICE void take() const {
+        if (mine != following) asm volatile("bar.sync %0, %1;" ::"r"(mine), "n"(2 * GROUP) : "memory");
+    }
     DEVICE void pass() const {
-        asm volatile("bar.arrive %0, %1;" ::"r"(group == GROUPS - 1 ? 1 : 2 + group), "n"(2 * GROUP) : "memory");
+        if (mine != following) asm volatile("bar.arrive %0, %1;" ::"r"(following), "n"(2 * GROUP) : "memory");
     }
-    // After a warpgroup's last products: the turn does not go round again.
-    DEVICE void leave() const {
-        if (group != GROUPS - 1) pass();
+    // Takes up the last pass.
+    DEVICE void close() const {
+        if (mine == 1) take();
     }
 };
 

@@ -138,7 +138,7 @@ __global__ void __launch_bounds__(PRODUCT_THREADS, 1) probs_product(const __grid
                 if (first_column() == 0) *a.statistic(tile, tile.column / COLUMNS, warp, h) = statistic;
             }
         }
-        staging.await_stores();
+        await_store_reads();
     }
 }
 
@@ -198,7 +198,7 @@ __global__ void __launch_bounds__(PRODUCT_THREADS, 1) output_product(const __gri
             scale_rows(out, {__fdividef(1, units[0].sum), __fdividef(1, units[1].sum)});
             staging.template store<COLUMNS>(a.result, to, [&](int i) { return pack<T>(out[i], out[i + 1]); });
         }
-        staging.await_stores();
+        await_store_reads();
     }
 }
 

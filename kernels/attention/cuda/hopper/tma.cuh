@@ -140,7 +140,7 @@ struct WarpRows {
         static_assert(COLUMNS % (PANELS * PANEL) == 0);
 #pragma unroll
         for (int column = 0; column < COLUMNS; column += PANELS * PANEL) {
-            await_stores();
+            await_store_reads();
             write([&](int i) { return pair(column / 2 + i); });
             share_writes();
             if (elected()) {
@@ -179,9 +179,6 @@ struct WarpRows {
             __syncwarp();
         }
     }
-
-    // Returns when TMA has read all that `store` left here.
-    DEVICE void await_stores() const { await_store_reads(); }
 };
 
 }  // namespace hopper
