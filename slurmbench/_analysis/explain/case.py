@@ -67,16 +67,17 @@ def profile_of(results: Results, lines: SourceLines, case: pd.Series) -> CasePro
     kernels = [launch for launch in traced if "registers" in launch[1]]  # the others are copies
     for _, figures in counted:
         figures["profiled_seconds"] = figures.get("duration", 0)
-    if counted and len(counted) == len(kernels):
-        kernels = [(name, own | figures) for (name, figures), (_, own) in zip(kernels, counted, strict=True)]
-    elif counted:
+    unmatched = bool(counted) and len(counted) != len(kernels)
+    if unmatched:
         kernels = counted
+    elif counted:
+        kernels = [(name, own | figures) for (name, figures), (_, own) in zip(kernels, counted, strict=True)]
     elif not kernels and (compiled := {name: known(name) for name in METRICS if pd.notna(case[name])}):
         kernels = [("", compiled | {"duration": seconds})]
     busy = sum(figures.get("duration", 0) for _, figures in traced)
     # The trace cannot split the time among launches that it does not match, or that overlap in it, as one
     # does that starts early and waits. The profiler runs each alone.
-    if kernels is counted or busy > OVERLAP * seconds:
+    if unmatched or busy > OVERLAP * seconds:
         weights = [
             figures.get("profiled_seconds")
             or figures.get("elapsed_cycles_sm")
