@@ -23,7 +23,7 @@ from slurmbench._profile.tools import Profiler, choose
 # A chunk's counters arrive only when its process ends, and each process pays for importing torch.
 # After the first, chunks are sized to take about this long, which is what a time limit can cost.
 CHUNK_SECONDS = 90
-FIRST_CHUNK, FIRST_CHUNK_WITH_LINES = 32, 8  # source lines take several times as many replays
+FIRST_CHUNK, FIRST_CHUNK_WITH_LINES = 32, 8  # source lines take more replays
 # After this many processes in a row that failed before any case began, the fault is not a case's.
 FALSE_STARTS = 3
 
