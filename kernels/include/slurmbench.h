@@ -33,7 +33,7 @@ enum {
 };
 
 /* Aligned to 256 bytes on a GPU, 64 on the CPU. Contiguous and row-major, unless the variant says
- * `strides: true`; then see sb_call.input_strides. */
+ * `strides: true` or `strides: all`; then see the strides in sb_call. */
 typedef struct {
     void* data;
     int32_t dtype;
@@ -65,6 +65,9 @@ typedef struct {
     const sb_tensor* input_gradients;            /* for it to write; `data` is null where none is wanted */
     int32_t rank, ranks;                         /* 0 and 1, unless the grid has `ranks` */
     void* nccl_comm;                             /* an ncclComm_t of all the ranks, with `nccl: true` */
+    /* In elements. These are the strides of contiguous tensors, unless the variant says `strides: all`. */
+    const int64_t (*output_strides)[SB_MAX_DIMS];         /* for each output, and for its gradient */
+    const int64_t (*input_gradient_strides)[SB_MAX_DIMS]; /* for each input's gradient */
 } sb_call;
 
 /* Optional and untimed; the data pointers are null. Sets call->workspace_bytes, or declines. */
