@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,12 +13,28 @@ from slurmbench._kernel.base import Operands
 from slurmbench._kernel.native import NativeKernel
 from slurmbench._model.errors import Unsupported
 from slurmbench._model.status import Direction
-from slurmbench._model.tensors import POISON
+from slurmbench._model.tensors import POISON, Spec
 from slurmbench._workload.tensors import copied, dtype_of, same_bytes, span
 
 ALIGNMENT = 16  # bytes; a kernel that was measured on aligned tensors may use vector loads
 PER_THREAD_STREAM = 2  # cudaStreamPerThread
 BUSY_CYCLES = 20_000_000  # some milliseconds, in which a kernel on another stream would finish
+
+
+class _Layout(NamedTuple):
+    """A Spec in torch's own terms, so that a call need not convert it."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: torch.dtype
+
+    @classmethod
+    def of(cls, spec: Spec) -> _Layout:
+        return cls(spec.shape, spec.all_strides, dtype_of(spec))
+
+    def fits(self, tensor: Tensor) -> bool:
+        steps = zip(self.shape, self.strides, tensor.stride(), strict=True)
+        return all(size == 1 or wanted == found for size, wanted, found in steps)
 
 
 class NativeFunction:
@@ -35,11 +51,11 @@ class NativeFunction:
         self.differentiates = shapes.direction is not Direction.FORWARD
         self.numbers, self.on_gpu = dict(shapes.numbers), kernel.placement.on_gpu
         self.inputs = [self.call.inputs[index] for index in range(len(shapes.input_specs))]
-        self.outputs = [
-            (self.call.outputs[index], spec.shape, dtype_of(spec))
-            for index, spec in enumerate(shapes.output_specs)
-        ]
-        self.allocate: Callable[..., Tensor] = torch.zeros if kernel.zeroed else torch.empty
+        self.outputs = [self.call.outputs[index] for index in range(len(shapes.output_specs))]
+        self.output_layouts = list(map(_Layout.of, kernel.output_specs))
+        self.gradient_layouts = {index: _Layout.of(kernel.gradient_specs[index]) for index in self.gradients}
+        size = kernel.workspace_bytes
+        self.workspace_layout = _Layout.of(Spec((size,), "uint8")) if size else None
         self.own_threads = "threads" in kernel.placement.setting
         self.lock = threading.Lock()  # the arguments are one struct, and ctypes lets other threads run
         self.seen: list[tuple[Tensor, int]] = []
@@ -54,7 +70,11 @@ class NativeFunction:
         return outputs[0] if len(outputs) == 1 else tuple(outputs) or None
 
     def new_outputs(self) -> list[Tensor]:
-        return [self.allocate(shape, dtype=dtype, device=self.device) for _, shape, dtype in self.outputs]
+        return list(map(self._new, self.output_layouts))
+
+    def _new(self, layout: _Layout) -> Tensor:
+        tensor = torch.empty_strided(layout.shape, layout.strides, dtype=layout.dtype, device=self.device)
+        return tensor.zero_() if self.kernel.zeroed else tensor
 
     def forward(self, inputs: Sequence[Any], outputs: list[Tensor]) -> tuple[list[Tensor], Tensor | None]:
         """The outputs and the workspace."""
@@ -71,11 +91,11 @@ class NativeFunction:
     def backward(
         self, inputs: Sequence[Any], outputs: Sequence[Tensor], workspace: Tensor | None, incoming: Any
     ) -> dict[int, Tensor]:
-        incoming = [_aligned(each.contiguous()) for each in incoming]
-        found = {
-            i: self.allocate(inputs[i].shape, dtype=inputs[i].dtype, device=self.device)
-            for i in self.gradients
-        }
+        incoming = [
+            _aligned(each) if layout.fits(each) else self._new(layout).copy_(each)
+            for each, layout in zip(incoming, self.output_layouts, strict=True)
+        ]
+        found = {index: self._new(layout) for index, layout in self.gradient_layouts.items()}
         with self.lock:
             held = self._point_at(inputs, outputs, workspace)
             for index, tensor in enumerate(incoming):
@@ -87,8 +107,7 @@ class NativeFunction:
         return found
 
     def _new_workspace(self) -> Tensor | None:
-        size = self.kernel.workspace_bytes
-        return self.allocate(size, dtype=torch.uint8, device=self.device) if size else None
+        return self._new(self.workspace_layout) if self.workspace_layout else None
 
     def _prepared(self, inputs: Sequence[Any]) -> Tensor | None:
         """The untimed step comes again whenever a tensor that it sees is another, or has changed."""
@@ -116,7 +135,7 @@ class NativeFunction:
                 address = held[-1].data_ptr()
             self.inputs[index].data = address
         for index, tensor in enumerate(outputs):
-            self.outputs[index][0].data = tensor.data_ptr()
+            self.outputs[index].data = tensor.data_ptr()
         self.call.workspace = None if workspace is None else workspace.data_ptr()
         return held
 
@@ -155,7 +174,7 @@ class NativeFunction:
         outputs = self.new_outputs()
         written = [*outputs, *(span(inputs[index]) for index in self.updates)]
         for each in outputs if not self.kernel.zeroed else ():
-            each.view(-1).view(torch.uint8).fill_(POISON)
+            span(each).view(torch.uint8).fill_(POISON)
         before = [each.clone() for each in written]
         torch.cuda.synchronize()
         with torch.cuda.stream(torch.cuda.Stream()):

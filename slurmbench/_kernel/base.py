@@ -103,6 +103,16 @@ class Kernel(ABC):
         self.placement = placement
         self.operands = Operands(())
 
+    @property
+    def output_specs(self) -> list[Spec]:
+        """The layout of each output that it is handed, and of that output's incoming gradient."""
+        return self.placement.problem.output_specs
+
+    @property
+    def gradient_specs(self) -> list[Spec]:
+        """For each input, the layout of the gradient that it would be handed."""
+        return [spec.contiguous() for spec in self.placement.problem.input_specs]
+
     def bind(self, operands: Operands) -> None:
         """Comes again whenever the inputs' values change."""
         self.operands = operands

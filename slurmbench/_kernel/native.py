@@ -6,8 +6,9 @@ import contextlib
 import ctypes
 from collections.abc import Iterator, Sequence
 from ctypes import POINTER, c_char_p, c_double, c_int32, c_int64, c_size_t, c_void_p
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 from slurmbench._build.native import LIBRARY, compiler_report
 from slurmbench._host.cpu import granted_cores
@@ -34,7 +35,7 @@ class Library:
     folder: Path
     zeroed: bool = False
     unified: bool = False
-    takes_strides: bool = False
+    strides: bool | Literal["all"] = False
     sees: Sequence[str] = ()
     devices: Sequence[int] = ()
     nccl: bool = False
@@ -58,6 +59,7 @@ class _Call(ctypes.Structure):
         ("input_strides", POINTER(c_int64 * MAX_DIMS)),
         *(("output_gradients", POINTER(_Tensor)), ("input_gradients", POINTER(_Tensor))),
         *(("rank", c_int32), ("ranks", c_int32), ("nccl_comm", c_void_p)),
+        *((name, POINTER(c_int64 * MAX_DIMS)) for name in ("output_strides", "input_gradient_strides")),
     )
 
 
@@ -75,6 +77,10 @@ def _described(specs: Sequence[Spec]) -> ctypes.Array[_Tensor]:
     return (_Tensor * len(specs))(*tensors)
 
 
+def _strides(specs: Sequence[Spec]) -> ctypes.Array[ctypes.Array[c_int64]]:
+    return (c_int64 * MAX_DIMS * len(specs))(*(spec.all_strides[:MAX_DIMS] for spec in specs))
+
+
 def _gpu_count() -> int:
     """Asks the driver, because the sanitizer's replay loads native kernels without torch."""
     driver, count = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
@@ -90,6 +96,7 @@ class NativeKernel(Kernel):
         super().__init__(placement)
         self.folder, self.zeroed, self.unified = library.folder, library.zeroed, library.unified
         self.sees = seen_inputs(library.sees, placement.problem)
+        self.writes_strided = library.strides == "all"
         try:
             self.library = ctypes.CDLL(str(library.folder / LIBRARY))
         except OSError as error:
@@ -104,10 +111,10 @@ class NativeKernel(Kernel):
         if placement.problem.direction is not Direction.FORWARD and not hasattr(self.library, "sb_backward"):
             raise Unsupported("it has no backward pass")
         for index, spec in enumerate(placement.problem.input_specs):
-            if spec.strides and not library.takes_strides:
+            if spec.strides and not library.strides:
                 raise Unsupported(
-                    f"input {index} has the strides {list(spec.strides)}, and the variant does not say "
-                    "`strides: true`"
+                    f"takes only contiguous inputs, and {placement.problem.code.name(index)} has the strides "
+                    f"{list(spec.strides)}. A kernel that reads strides says `strides: true`"
                 )
         self.run = self.library.sb_run
         self.take_error = getattr(self.library, "sb_take_cuda_error", lambda: 0)
@@ -121,6 +128,23 @@ class NativeKernel(Kernel):
             self._check(self.library.sb_plan(self.pointer))
         self.workspace_bytes = self.arguments.workspace_bytes
 
+    @property
+    def output_specs(self) -> list[Spec]:
+        problem = self.placement.problem
+        if not (self.writes_strided and problem.input_specs):
+            return problem.output_specs
+        first = problem.input_specs[0].dense()
+        return [
+            replace(spec, strides=first.strides) if spec.shape == first.shape else spec
+            for spec in problem.output_specs
+        ]
+
+    @property
+    def gradient_specs(self) -> list[Spec]:
+        if not self.writes_strided:
+            return super().gradient_specs
+        return [spec.dense() for spec in self.placement.problem.input_specs]
+
     def _arguments(self, wanted_devices: Sequence[int]) -> _Call:
         problem = self.placement.problem
         visible = range(_gpu_count() if self.placement.on_gpu else 0)
@@ -129,7 +153,6 @@ class NativeKernel(Kernel):
             raise Unsupported(
                 f"devices {devices} must start with 0 and be among the job's {len(visible)} GPUs"
             )
-        strides = [(c_int64 * MAX_DIMS)(*spec.all_strides[:MAX_DIMS]) for spec in problem.input_specs]
         return _Call(
             abi_version=ABI_VERSION,
             threads=self.placement.threads,
@@ -140,7 +163,9 @@ class NativeKernel(Kernel):
             outputs=_described(problem.output_specs),
             input_gradients=_described(problem.input_specs),
             output_gradients=_described(problem.output_specs),
-            input_strides=(c_int64 * MAX_DIMS * len(strides))(*strides),
+            input_strides=_strides(problem.input_specs),
+            output_strides=_strides(self.output_specs),
+            input_gradient_strides=_strides(self.gradient_specs),
             devices=(c_int32 * len(devices))(*devices),
             message=self.message,
             rank=self.placement.ranks.rank,

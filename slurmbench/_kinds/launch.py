@@ -256,15 +256,16 @@ class LaunchVariant(NativeVariant):
                         declared[name] = f'const {element} {name} = sb_number(sb_this, "input{index}");'
                         continue
                     gradient = f"sb_this->{role}_gradients[{index}]"
+                    strides = f"sb_this->{role}_strides[{index}]"
+                    of_gradient = f"sb_this->input_gradient_strides[{index}]" if role == "input" else strides
                     declared |= {
                         name: f"{element}* const {name} = ({element}*){tensor}.data;",
                         f"grad_{name}": f"{element}* const grad_{name} = ({element}*){gradient}.data;",
                         f"{name}_shape": f"const int64_t* const {name}_shape = {tensor}.shape;",
                         f"{name}_size": f"const int64_t {name}_size = sb_size(&{tensor});",
+                        f"{name}_strides": f"const int64_t* const {name}_strides = {strides};",
+                        f"grad_{name}_strides": f"const int64_t* const grad_{name}_strides = {of_gradient};",
                     }
-                    if role == "input":
-                        strides = f"sb_this->input_strides[{index}]"
-                        declared[f"{name}_strides"] = f"const int64_t* const {name}_strides = {strides};"
         return declared
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
+from pydantic import BeforeValidator, TypeAdapter, ValidationError
 from typing_extensions import Self
 
 from slurmbench._build.cache import Recipe, contents
@@ -22,6 +23,14 @@ from slurmbench._model.section import AnyCase, Strings, Values
 from slurmbench._model.variant import BadKey, Holds, Origin
 
 
+def _all_or_bool(value: object) -> object:
+    """Gives one message for a wrong value, where pydantic would give one for each side of the union."""
+    try:
+        return "all" if str(value).lower() == "all" else TypeAdapter(bool).validate_python(value)
+    except ValidationError:
+        raise ValueError(f"expected true, false or all, not '{value}'") from None
+
+
 class NativeVariant(Compiled):
     KEYS: ClassVar[tuple[str, ...]] = ("sources",)
     BUILD_SECONDS: ClassVar[float] = 3
@@ -34,8 +43,8 @@ class NativeVariant(Compiled):
     memory: Annotated[Literal["explicit", "unified"], AnyCase] = "explicit"
     zeroed: bool = False
     """Outputs and scratch are zeros when the kernel starts. Filling them is not timed."""
-    strides: bool = False
-    """It takes inputs that are not contiguous."""
+    strides: Annotated[bool | Literal["all"], BeforeValidator(_all_or_bool)] = False
+    """It takes inputs that are not contiguous. With `all`, outputs and gradients are laid out like them."""
     nccl: bool = False
     """It is built with NCCL, and is given a communicator of all the ranks."""
     sees: Strings = []

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+import copy
+from collections.abc import Callable, Iterator, Sequence
 from time import perf_counter
 
 import torch
@@ -40,18 +40,30 @@ class InputBuffers:
     """The tensors that kernels read. They keep their addresses while their values change."""
 
     def __init__(self, problem: Problem, device: torch.device, source: str, guarded: bool = True) -> None:
-        self.device, self.source = device, source
+        self.device, self.source, self.guarded = device, source, guarded
         self.values = [Buffer(spec, device, source, guarded) for spec in problem.input_specs]
         self.grad_outputs = [
             Buffer(spec_of(each), device, source, guarded) for each in problem.output_gradients
         ]
+
+    def for_outputs(self, specs: Sequence[Spec]) -> InputBuffers:
+        """The same buffers, but that an output which is not contiguous has its gradient in its own layout."""
+        if not any(spec.strides for spec in specs):
+            return self
+        own = copy.copy(self)
+        own.grad_outputs = [
+            Buffer(spec, self.device, self.source, self.guarded) if spec.strides else shared
+            for shared, spec in zip(self.grad_outputs, specs, strict=False)
+        ]
+        return own
 
     def contents(self, inputs: InputSet) -> list[tuple[str, Buffer, Tensor]]:
         """Each buffer, with its name and what it should hold. The inputs come first."""
         values = enumerate(zip(self.values, inputs.inputs, strict=True))
         gradients = enumerate(zip(self.grad_outputs, inputs.output_gradients, strict=True))
         return [(f"input {index}", buffer, as_tensor(each)) for index, (buffer, each) in values] + [
-            (f"the gradient of output {index}", buffer, each) for index, (buffer, each) in gradients
+            (f"the gradient of output {index}", buffer, buffer.laid_out(each))
+            for index, (buffer, each) in gradients
         ]
 
 
@@ -67,7 +79,8 @@ class BoundKernel:
     def __init__(
         self, kernel: Kernel, problem: Problem, inputs: InputBuffers, timeout: float, guarded: bool = True
     ) -> None:
-        self.kernel, self.problem, self.inputs = kernel, problem, inputs
+        self.kernel, self.problem = kernel, problem
+        self.inputs = inputs.for_outputs(kernel.output_specs) if kernel.given_memory else inputs
         self.heartbeat, self.timeout = problem.heartbeat, timeout
         self.fill = 0 if kernel.zeroed else POISON
         self.prepare_seconds: list[float] = []
@@ -79,11 +92,8 @@ class BoundKernel:
         self.call = _timed_part(kernel, problem.direction)
         wanted: dict[str, Spec] = {}
         if kernel.given_memory:
-            wanted |= {f"output {index}": spec for index, spec in enumerate(problem.output_specs)}
-            wanted |= {
-                f"the gradient of input {i}": replace(problem.input_specs[i], strides=None, offset=0)
-                for i in problem.gradients
-            }
+            wanted |= {f"output {index}": spec for index, spec in enumerate(kernel.output_specs)}
+            wanted |= {f"the gradient of input {i}": kernel.gradient_specs[i] for i in problem.gradients}
             wanted |= {WORKSPACE: Spec((kernel.workspace_bytes,), "uint8")} if kernel.workspace_bytes else {}
         self.buffers = {
             name: Buffer(spec, inputs.device, inputs.source, guarded) for name, spec in wanted.items()

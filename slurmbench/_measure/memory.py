@@ -15,7 +15,7 @@ from torch import Tensor
 from slurmbench._host.cpu import resident_bytes, status_bytes
 from slurmbench._measure import driver
 from slurmbench._model.tensors import Spec
-from slurmbench._workload.tensors import dtype_of, same_bytes, span, storage_bytes
+from slurmbench._workload.tensors import dtype_of, same_bytes, span, spec_of, storage_bytes
 
 GUARD, GUARD_BYTES = 0xA5, 1024
 RESIDENT_NOISE = 2**20  # stacks and the kernel's batched counters move the resident set this much
@@ -53,6 +53,12 @@ class Buffer:
             self.bytes.fill_(byte)
         else:  # not through torch, whose threads would still be spinning when the kernel starts
             ctypes.memset(self.bytes.data_ptr(), byte, self.bytes.numel())
+
+    def laid_out(self, values: Tensor) -> Tensor:
+        """The values with the strides of this tensor, which has no gaps. They are copied only if needed."""
+        if spec_of(values).strides == spec_of(self.tensor).strides:
+            return values
+        return torch.empty_like(self.tensor, device=values.device).copy_(values)
 
     def load(self, values: Tensor) -> None:
         """`values` has this tensor's strides. The version counter stays, or a cache would see the change."""

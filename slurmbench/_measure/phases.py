@@ -73,7 +73,8 @@ def _once(measurement: Measurement, first: InputSet, on_host: list[torch.Tensor]
         # Filling the outputs would move their pages to the GPU, so it is left out unless the kernel needs it.
         needs_reset = kernel.zeroed or bool(measurement.problem.gradients)
         seconds["kernel_ms"] = timed(bound.call, bound.reset if needs_reset else kernel.reset)
-    found = list(map(as_bytes, bound.outputs().tensors()))
+    # Our own buffers are read where they lie, in whatever order their dimensions are.
+    found = [as_bytes(span(each) if kernel.given_memory else each) for each in bound.outputs().tensors()]
     results = [torch.zeros(each.shape, dtype=each.dtype) for each in found]
     seconds["to_host_ms"] = timed(lambda: copy(results, found))
     measurement.checker.validator.validate(bound.outputs(), first)
