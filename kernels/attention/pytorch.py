@@ -43,17 +43,19 @@ def _bias(point: Point, device: torch.device, copies: int = 1) -> Tensor:
     return bias.masked_fill_(~_sees(point, index[:queries].repeat(copies)[:, None], index), -torch.inf)
 
 
-def _grouping(point: Point) -> dict[str, Any]:
+def _options(point: Point) -> dict[str, Any]:
+    """The keywords that SDPA and FlexAttention have in common."""
     if _sizes(point)[2] == 1:
-        return {}
+        return {"scale": point["scale"]}
     if torch.__version__ < "2.5":
         raise Unsupported("kv_heads needs torch 2.5 or later")
-    return {"enable_gqa": True}
+    return {"scale": point["scale"], "enable_gqa": True}
 
 
 def eager(point: Point, device: torch.device) -> Attention:
     """The scale and the mask ride on the first product, so the scores get no pass of their own."""
-    masked, scale, (queries, _, group) = _is_masked(point), point["head_dim"] ** -0.5, _sizes(point)
+    masked, (queries, _, group) = _is_masked(point), _sizes(point)
+    scale = point["scale"] or point["head_dim"] ** -0.5
     bias = (
         _bias(point, device, group)
         if masked
@@ -93,7 +95,7 @@ def sdpa(point: Point, device: torch.device, backend: str) -> Attention:
         raise ValueError(f"backend is one of auto, {', '.join(switches)}; not '{backend}'")
     for name, enable in switches.items() if backend != "auto" else ():
         enable(name == backend)  # slurmbench keeps such switches to the variant that set them
-    options = _sdpa_mask(point, device, backend) | _grouping(point)
+    options = _sdpa_mask(point, device, backend) | _options(point)
     may_decline = backend not in ("auto", "math")
 
     def attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
@@ -126,7 +128,7 @@ def flex(point: Point, device: torch.device) -> Attention:
         )
     from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
-    (queries, keys, _), blocks, options = _sizes(point), None, _grouping(point)
+    (queries, keys, _), blocks, options = _sizes(point), None, _options(point)
     if _is_masked(point):
         blocks = create_block_mask(
             lambda _b, _h, query, key: _sees(point, query, key), None, None, queries, keys, device

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 Point = dict[str, Any]
 
 # A type is a required axis, a value is a default, a list gives the choices with the default
-# first, and None is an optional whole number.
+# first, None is an optional whole number, and `float | None` is any optional number.
 AXES = {
     "seq_len": int,
     "head_dim": int,
@@ -27,6 +27,8 @@ AXES = {
     "kv_heads": None,  # by default `heads`; with fewer, each serves a group of query heads
     "q_len": None,  # by default `seq_len`; the queries are the last positions, so 1 is decoding
     "values": ["normal", "peaked", "rising"],
+    "layout": ["bhsd", "bshd", "packed"],  # it changes the strides, and neither the shapes nor the values
+    "scale": float | None,  # of Q K^T; by default head_dim ** -0.5
 }
 
 CHUNK_SCORES = 2**25  # 256 MiB of float64 scores at a time
@@ -36,12 +38,15 @@ LARGE_LOGIT_SCALE = 8
 NEGATIVE_LOGIT = -200  # with a spread of 16 they stay under -104, where exp underflows float32
 PEAKED_SPREAD, PEAKED_KEYS = 3, 4  # the logits' standard deviation, and the keys that stand out
 RISE = 256  # of the logits, from the first key to the last
+MOST_FLOAT16_GAIN = 32  # with more, the largest values of `stress` would overflow
 
 
 def validate(point: Point) -> None:
     for axis in ("seq_len", "head_dim", "batch", "heads", "window", "kv_heads", "q_len"):
         if point[axis] is not None and point[axis] < 1:
             raise ValueError(f"{axis} must be at least 1")
+    if point["scale"] is not None and point["scale"] <= 0:
+        raise ValueError("scale must be positive")
     if point["mask"] == "local" and point["window"] is None:
         raise ValueError("mask 'local' needs a window")
     if point["heads"] % (point["kv_heads"] or 1):
@@ -69,13 +74,33 @@ def inputs(point: Point, device: device) -> tuple[Tensor, ...]:
         _add_to_logits(q, k, boost)
     elif point["values"] == "rising":
         _add_to_logits(q, k, torch.linspace(-RISE / 2, RISE / 2, n, device=device))
+    if point["values"] != "normal":
+        q, k = q * _gain(point), k * _gain(point)
     # Drawn in float32 and then rounded, so that every dtype sees the same values.
-    return tuple(tensor.to(getattr(torch, point["dtype"])) for tensor in (q, k, v))
+    return _laid_out(point["layout"], *(tensor.to(getattr(torch, point["dtype"])) for tensor in (q, k, v)))
+
+
+def _laid_out(layout: str, q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, ...]:
+    if layout == "bhsd":
+        return q, k, v
+    if layout == "bshd":
+        return tuple(each.transpose(1, 2).contiguous().transpose(1, 2) for each in (q, k, v))
+    # One projection gives each token its heads of Q, then of K, then of V. Q is the last q_len tokens'.
+    (batch, kv_heads, n, d), heads = k.shape, q.shape[1]
+    projected = k.new_zeros(batch, n, heads + 2 * kv_heads, d).transpose(1, 2)
+    all_queries, keys, values = projected.split([heads, kv_heads, kv_heads], 1)
+    return all_queries[:, :, n - q.shape[2] :].copy_(q), keys.copy_(k), values.copy_(v)
 
 
 def _add_to_logits(q: Tensor, k: Tensor, by_key: Tensor | float) -> None:
-    """Gives up the first feature for it."""
+    """Adds a number to each key's logits under the default scale. It overwrites the first feature."""
     q[..., 0], k[..., 0] = q.shape[-1] ** 0.5, by_key
+
+
+def _gain(point: Point) -> float:
+    """Q and K times this have the logits under the point's scale that they had under the default one."""
+    gain = math.sqrt(point["head_dim"] ** -0.5 / _scale(point))
+    return min(gain, MOST_FLOAT16_GAIN) if point["dtype"] == "float16" else gain
 
 
 def output_dtypes(point: Point) -> str:
@@ -87,16 +112,19 @@ def stress(point: Point, q: Tensor, k: Tensor, v: Tensor) -> Iterator[tuple[Tens
 
     For every other query they are all so negative that a maximum which starts at 0 leaves nothing.
     """
+    gain = _gain(point)
+    if point["values"] != "normal":  # `inputs` has applied the gain to those
+        q, k = q / gain, k / gain
     # Values that are large already are scaled less, so that their products still fit in float16.
     q, k = (x * max(1, LARGE_LOGIT_SCALE / _power_of_two(float(x.float().std(correction=0)))) for x in (q, k))
     # With a mean, an answer of zeros is far worse than one that rounding has given to another key.
     d, v = q.shape[-1], v + 3 * v.float().std(correction=0).to(v.dtype)
     k[..., 0] = LARGE_LOGIT_SCALE
     for first_negative in (1, 0) if q.numel() == d else (1,):  # a single query must take both turns
-        queries = q.clone().view(-1, d)
+        queries = q.reshape(-1, d).clone()
         queries[first_negative::2] /= 4
         queries[first_negative::2, 0] = NEGATIVE_LOGIT * d**0.5 / LARGE_LOGIT_SCALE
-        yield queries.view(q.shape), k, v
+        yield queries.view(q.shape) * gain, k * gain, v
 
 
 def _power_of_two(size: float) -> float:
@@ -121,7 +149,7 @@ def edges(point: Point, q: Tensor, k: Tensor, v: Tensor) -> Iterator[tuple[Tenso
         aim = signs[:, :, border] + signs[:, :, hidden % n] * ((hidden >= 0) & (hidden < n))[:, None]
         aimed, keys = aim.repeat_interleave(q.shape[1] // k.shape[1], 1) * (lead / d**0.5), signs.clone()
         _add_to_logits(aimed, keys, -lead - 2)
-        yield aimed, keys, v
+        yield aimed * _gain(point), keys * _gain(point), v
 
 
 def reference(point: Point, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
@@ -135,7 +163,7 @@ def reference(point: Point, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     index = torch.arange(n, device=q.device)
 
     def attend(q: Tensor, k: Tensor, v: Tensor, queries: Tensor, keys: Tensor) -> Tensor:
-        scores = ((q * point["head_dim"] ** -0.5).flatten(1, 2) @ k.mT).unflatten(1, q.shape[1:3])
+        scores = ((q * _scale(point)).flatten(1, 2) @ k.mT).unflatten(1, q.shape[1:3])
         if point["mask"] != "none":
             offset = keys - queries[:, None]
             scores = scores.masked_fill((offset < -behind) | (offset > ahead), -torch.inf)
@@ -172,6 +200,10 @@ def flops(point: Point) -> int:
 def backward_flops(point: Point) -> float:
     """Five products, as FlashAttention counts them: the scores once more, and four for the gradients."""
     return 2.5 * flops(point)
+
+
+def _scale(point: Point) -> float:
+    return float(point["scale"] or point["head_dim"] ** -0.5)
 
 
 def _q_len(point: Point) -> int:

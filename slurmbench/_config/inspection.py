@@ -30,13 +30,19 @@ def _axis(name: str, declared: Any) -> dict[str, Any]:
         raise ValueError(f"the axis {name!r} needs a name of letters, digits and _")
     if declared is None:
         return {"type": "int"}
+    for kind in _TYPES:
+        if declared == kind | None:
+            return {"type": kind.__name__}
     if declared in _TYPES:
         return {"type": declared.__name__, "required": True}
     if type(declared) in _TYPES:
         return {"type": type(declared).__name__, "default": declared}
     if isinstance(declared, list | tuple) and len({type(choice) for choice in declared}) == 1:
         return _axis(name, declared[0]) | {"choices": list(declared)}
-    raise ValueError(f"AXES[{name!r}] must be int, float, str, bool, a default, a list of choices or None")
+    raise ValueError(
+        f"AXES[{name!r}] must be int, float, str, bool, a default, a list of choices, None, "
+        "or an optional type such as `float | None`"
+    )
 
 
 def _describe(code: Interface, folder: Path) -> dict[str, Any]:
