@@ -96,6 +96,13 @@ def test_an_installed_package_runs_its_main_job(tmp_path, source):
     assert "simd" in (results / "report/index.html").read_text(encoding="utf-8")
     assert list(results.glob("report/*.png"))
 
+    if source is wheel:  # this workload imports files from the folder of another
+        config = "grid: {seq_len: 8, head_dim: 8}\nvariants: {sdpa: {kernel: torch/sdpa}}"
+        (tmp_path / "ragged.yaml").write_text(f"workload: ragged_attention\n{config}")
+        run(slurmbench, "run", "ragged.yaml", "--local", *small[2:], **options)
+        (results,) = tmp_path.glob("results/ragged-*")
+        assert list(pd.read_parquet(results / "results.parquet")["status"]) == ["ok"]
+
 
 def test_no_two_classes_share_a_name():
     texts = [path.read_text(encoding="utf-8") for path in (ROOT / "slurmbench").rglob("*.py")]

@@ -8,7 +8,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
-from slurmbench._host.paths import IMAGE_VARIABLE, cache_dir
+from slurmbench._host.paths import IMAGE_VARIABLE, KERNELS, cache_dir
 from slurmbench._model.errors import InputError
 
 NATIVE_SUFFIXES = (".cu", ".cpp", ".cc", ".cxx", ".c")
@@ -31,6 +31,8 @@ _INSTALLED = tuple(
 def is_library(path: Path) -> bool:
     """Whether a module's file or folder was installed, by pip or by the cluster's administrators."""
     path = path.resolve()
+    if path.is_relative_to(KERNELS):  # the built-in workloads are frozen with a run, as a user's are
+        return False
     if f"{path}/".startswith(STANDARD_LIBRARY + _INSTALLED) or {"site-packages", "dist-packages"} & set(
         path.parts
     ):

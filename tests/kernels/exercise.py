@@ -27,6 +27,8 @@ MASKS = (("none", None), ("causal", None), ("local", 1), ("local", 37), ("local"
 # (batch, heads, seq_len, head_dim), and (m, n, k)
 RAGGED = {
     "attention": [(1, 1, 1, 1), (2, 3, 33, 17), (1, 2, 257, 64), (1, 1, 1000, 33), (3, 1, 130, 300)],
+    "ragged_attention": [(1, 1, 1, 8), (6, 3, 300, 64), (9, 2, 700, 128), (4, 1, 257, 200)],
+    "paged_attention": [(1, 1, 1, 8), (6, 3, 300, 64), (9, 2, 700, 128), (4, 1, 257, 200)],
     "matmul": [(1, 1, 1), (33, 17, 1000), (130, 257, 33)],
 }
 
@@ -36,11 +38,19 @@ def attention(shape, dtype="float32", mask="none", window=None):
     return sizes | {"dtype": dtype, "mask": mask, "window": window}
 
 
+def paged(shape, dtype="float32", page_size=16, lengths="with_empty"):
+    sizes = dict(zip(("batch", "heads", "seq_len", "head_dim"), shape, strict=True))
+    return sizes | {"dtype": dtype, "page_size": page_size, "lengths": lengths}
+
+
 def points(workload, shapes=None, dtypes=DTYPES, masks=MASKS):
     pairs = itertools.product(shapes or RAGGED[workload], dtypes)
     if workload == "matmul":
         return [dict(zip("mnk", shape, strict=True)) | {"dtype": dtype} for shape, dtype in pairs]
-    return [attention(shape, dtype, *mask) for shape, dtype in pairs for mask in masks]
+    if workload == "paged_attention":
+        return [paged(shape, dtype) for shape, dtype in pairs]
+    lengths = {"lengths": "with_empty"} if workload == "ragged_attention" else {}
+    return [attention(shape, dtype, *mask) | lengths for shape, dtype in pairs for mask in masks]
 
 
 @functools.cache
