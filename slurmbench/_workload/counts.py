@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from slurmbench._model.status import Direction
+from slurmbench._model.tensors import Spec
 from slurmbench._workload.problem import Problem
-from slurmbench._workload.tensors import storage_bytes
+from slurmbench._workload.tensors import dtype_of, extent
 
 # Each product of the forward pass becomes two: one for the gradient of each factor.
 BACKWARD_FACTOR = 2
@@ -33,15 +35,19 @@ def flops(problem: Problem) -> Count:
     )
 
 
+def _value_bytes(spec: Spec) -> int:
+    """The gaps of a sliced tensor are not read, and the repeats of an expanded one are read once."""
+    return 0 if spec.number else min(extent(spec), math.prod(spec.shape)) * dtype_of(spec).itemsize
+
+
 def traffic(problem: Problem, *, has_outputs: bool) -> Count:
     """Unless the workload says otherwise, each tensor is read or written once."""
     forward, backward = problem.declared("bytes"), problem.declared("backward_bytes")
     if not has_outputs:
         return Count(forward, forward)
-    sizes = list(map(storage_bytes, problem.input_specs))
-    shared = problem.input_bytes + sum(
-        map(storage_bytes, problem.output_specs)
-    )  # or those outputs' gradients
+    sizes = list(map(_value_bytes, problem.input_specs))
+    # The backward pass reads the outputs' gradients, which are as large as the outputs.
+    shared = sum(sizes) + sum(map(_value_bytes, problem.output_specs))
     return _for_direction(
         problem,
         Count(shared + sum(sizes[i] for i in problem.updates) if forward is None else forward, forward),
