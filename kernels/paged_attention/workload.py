@@ -21,13 +21,22 @@ if TYPE_CHECKING:
 
 Point = dict[str, Any]
 
-AXES = batches.AXES | {"page_size": 16}
+AXES = batches.AXES | {
+    "page_size": 16,
+    "pages": None,  # in the cache; by default those that hold tokens, and one more
+}
 
 
 def validate(point: Point) -> None:
     batches.validate(point)
     if point["page_size"] < 1:
         raise ValueError("page_size must be at least 1")
+    if point["pages"] is not None and point["pages"] <= (used := sum(_page_counts(point))):
+        raise ValueError(f"pages must be at least {used + 1}: {used} for the tokens, and one of NaN")
+
+
+def _page_counts(point: Point) -> list[int]:
+    return [math.ceil(each / point["page_size"]) for each in batches.key_lengths(point)]
 
 
 def _lengths(keys: list[int]) -> batches.Lengths:
@@ -62,13 +71,13 @@ class _Cache:
 def inputs(point: Point, device: device) -> tuple[Tensor, ...]:
     import torch
 
-    keys, page_size = batches.key_lengths(point), point["page_size"]
-    counts = [math.ceil(each / page_size) for each in keys]
-    *pages, unused = torch.randperm(sum(counts) + 1, dtype=torch.int32).split([*counts, 1])
+    keys, counts = batches.key_lengths(point), _page_counts(point)
+    shuffled = torch.randperm(point["pages"] or sum(counts) + 1, dtype=torch.int32)
+    *pages, unused = shuffled[: sum(counts) + 1].split([*counts, 1])
     block_table = torch.nn.utils.rnn.pad_sequence(pages, batch_first=True, padding_value=int(unused))
     seq_lens = torch.tensor(keys, dtype=torch.int32)
     q, k, v = batches.inputs(point, _lengths(keys), device)
-    cache = _Cache((sum(counts) + 1, page_size, *k.shape[1:]), block_table, seq_lens)
+    cache = _Cache((len(shuffled), point["page_size"], *k.shape[1:]), block_table, seq_lens)
     v *= cache.spread.to(device)
     return q, cache.pages(k), cache.pages(v), block_table.to(device), seq_lens.to(device)
 

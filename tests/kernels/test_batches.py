@@ -7,8 +7,9 @@ from types import SimpleNamespace
 import pytest
 import torch
 from exercise import attention, paged, problem
-from harness import DEVICES, QUICK, measure, verdicts
+from harness import DEVICES, QUICK, measure, verdicts, write
 
+import slurmbench
 from slurmbench._measure.validation.validator import Validator
 from slurmbench._model.errors import Incorrect
 from slurmbench._workload.harder import harder_inputs
@@ -122,9 +123,10 @@ def test_lengths():
 
 
 def test_all_that_must_not_be_read_is_nan():
-    task = posed(PAGED)
+    task = posed(PAGED | {"pages": 1000})
     for inputs in (task.first, *(each.make() for each in harder_inputs(task, short_type=True))):
         _, k, v, table, lengths = inputs.inputs
+        assert len(k) == 1000 and table.max() > 900
         used = torch.arange(table.shape[1] * 16) < lengths[:, None]
         for cache in (k, v):
             finite = cache[table].flatten(1, 2).flatten(2).isfinite()
@@ -160,3 +162,18 @@ def test_the_baseline_passes_in_the_worker(tmp_path, workload, grid, device):
     variants = {"sdpa": {"kernel": "torch/sdpa", "device": device}}
     config = {"workload": workload, "grid": grid | {"seq_len": 90, "scale": 0.3}, "variants": variants}
     verdicts(measure(tmp_path, config, QUICK), {"sdpa": "ok"})
+
+
+def test_a_loaded_kernel_takes_a_servers_own_cache(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    variants = {"sdpa": {"kernel": "torch/sdpa", "device": "cpu"}}
+    config = {
+        "workload": "paged_attention",
+        "grid": paged((4, 2, 64, 8), lengths="uneven"),
+        "variants": variants,
+    }
+    submitted = slurmbench.submit(write(tmp_path, "config.yaml", config), settings=[QUICK], local=True)
+    kernel = slurmbench.load_kernel(slurmbench.collect(submitted, wait=True))
+    q, (k, v) = torch.randn(3, 6, 32), torch.randn(2, 50, 4, 2, 32)
+    given = q, k, v, torch.randperm(50)[:21].view(3, 7).int(), torch.tensor([27, 3, 10]).int()
+    torch.testing.assert_close(kernel(*given), paged_kernel({"scale": None}, *given))
