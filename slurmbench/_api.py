@@ -51,10 +51,10 @@ def submit(
 
 def collect(run: str | Path | None = None, *, wait: bool = False) -> Path:
     """Writes the parquet files from what has finished, and returns the results folder."""
-    from slurmbench import _collect
+    from slurmbench._collect import results
     from slurmbench._store.finding import find_run
 
-    return _collect.collect(find_run(_run(run)), wait=_switch("wait", wait)).folder
+    return results.collect(find_run(_run(run)), wait=_switch("wait", wait)).folder
 
 
 def load(run: str | Path | None = None) -> pandas.DataFrame:

@@ -27,10 +27,10 @@ def collect(
     ] = False,
 ) -> None:
     """Write parquet from what has finished, and say what has not."""
-    from slurmbench import _collect
+    from slurmbench._collect import results
     from slurmbench._store.finding import find_run
 
-    summary = _collect.collect(find_run(run), wait=wait)
+    summary = results.collect(find_run(run), wait=wait)
     _print(summary.lines())
     if strict and summary.shortfall:
         raise SlurmbenchError(summary.shortfall)

@@ -133,7 +133,7 @@ def run(
         with Painter([]) as painter:
             importlib.import_module("slurmbench._launch.submit")  # first, as the inspection waits for it
             with ThreadPoolExecutor(1) as pool:
-                for module in ("slurmbench._collect", "slurmbench._report.build"):
+                for module in ("slurmbench._collect.results", "slurmbench._report.build"):
                     pool.submit(importlib.import_module, module)
                 requests = _requests(config, settings, only, case, site, local, alone)
             _collect_and_report(_queue(requests), painter)
@@ -141,7 +141,7 @@ def run(
 
 def _collect_and_report(runs: list[Run], painter: Painter) -> None:
     from slurmbench._cli.reports import show_report
-    from slurmbench._collect import collect
+    from slurmbench._collect.results import collect
 
     empty = []
     for each in runs:

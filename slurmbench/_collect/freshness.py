@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from slurmbench._collect import collect
 from slurmbench._model.status import UNFINISHED
 from slurmbench._store.finding import find_folder, run_of
 from slurmbench._store.run import MANIFEST, RESULTS, Run
@@ -19,6 +18,8 @@ def current_results(wanted: str | Path | None) -> Path:
     if run is None:
         return folder
     if _out_of_date(run):
+        from slurmbench._collect.results import collect  # slow to import, and seldom needed
+
         collect(run)
     return run.results
 

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from pydantic import TypeAdapter
 
 from slurmbench import SlurmbenchError
-from slurmbench._collect import collect, tables
+from slurmbench._collect import tables
+from slurmbench._collect.results import collect
 from slurmbench._launch import wait
 from slurmbench._model.columns import METRIC_COLUMNS, RESULT_COLUMNS
 from slurmbench._model.records import AnyRecord, Begin, Result

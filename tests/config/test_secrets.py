@@ -9,7 +9,7 @@ import pytest
 import yaml
 from harness import frozen, read_sweep, write
 
-from slurmbench._collect import collect
+from slurmbench._collect.results import collect
 from slurmbench._model.records import AttemptStarted, Result
 from slurmbench._model.slurm import Slurm
 from slurmbench._store import history, journal, launches

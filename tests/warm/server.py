@@ -15,7 +15,7 @@ import threading
 import traceback
 
 PRELOADED = (
-    *("slurmbench._measure.measurement", "slurmbench._measure.results", "slurmbench._collect"),
+    *("slurmbench._measure.measurement", "slurmbench._measure.results", "slurmbench._collect.results"),
     *("slurmbench._launch.submit", "slurmbench._launch.request", "slurmbench._report.build", "typer"),
     *("slurmbench._report.figures", "matplotlib.backends.backend_agg", "torch._dynamo"),
 )
