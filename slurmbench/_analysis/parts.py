@@ -59,6 +59,7 @@ _TIMES = [
     *("time_ms", "time_low_ms", "time_high_ms", "wall_ms", "speedup", "tflops", "total_ms", *PHASES),
     *("sustained_ms", "energy_j", "power_w", "graph_ms"),
 ]
+BUSY_DEVICE = ". Some of these times are from a busy device"
 BEATEN = 1.25  # times a ceiling; a good kernel can pass the library product that set it, but not by this
 
 
@@ -202,7 +203,7 @@ def flagged(cases: pd.DataFrame, *flags: Flag) -> pd.Series:
 def doubt_about(cases: pd.DataFrame) -> str:
     """What to add, before its full stop, to a sentence that rests on these times."""
     busy = flagged(cases, Flag.BUSY_CPU, Flag.SHARED_GPU).any()
-    return ". Some of these times are from a busy device" if busy else ""
+    return BUSY_DEVICE if busy else ""
 
 
 def _result_columns(stored: pd.DataFrame) -> pd.DataFrame:

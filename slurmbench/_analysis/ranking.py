@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
 
 import numpy as np
@@ -105,9 +106,14 @@ def geometric_mean(values: pd.Series) -> float:
 
 def in_order(ranked: pd.DataFrame) -> list[str]:
     """The series of some `standings`, from the one that is on average nearest the best time."""
-    behind = np.log(ranked["value"] / ranked.groupby(CONTEST)["value"].transform("min"))
-    merit = ranked.assign(behind=behind).groupby("series", sort=False)[["behind", "value"]].mean()
-    return list(merit.sort_values(["behind", "value"], kind="stable").index)
+    rows = list(zip(*(ranked[column].tolist() for column in ("series", "value", *CONTEST)), strict=True))
+    best: dict[tuple[int, str], float] = {}
+    for _, value, point, problem in rows:
+        best[point, problem] = min(value, best.get((point, problem), math.inf))
+    merits: dict[str, list[tuple[float, float]]] = {}
+    for series, value, point, problem in rows:
+        merits.setdefault(series, []).append((math.log(value / best[point, problem]), value))
+    return sorted(merits, key=lambda series: np.mean(merits[series], axis=0).tolist())
 
 
 def summary(cases: pd.DataFrame, ranked: pd.DataFrame) -> pd.DataFrame:

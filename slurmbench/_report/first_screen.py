@@ -6,11 +6,12 @@ from collections.abc import Sequence
 
 from slurmbench._analysis import words
 from slurmbench._analysis.findings import Statement
+from slurmbench._analysis.parts import BUSY_DEVICE
 
 MOST_SENTENCES = 3
 
 
-def sentences(findings: Sequence[Statement]) -> list[Statement]:
+def chosen(findings: Sequence[Statement]) -> list[Statement]:
     """What revisions or runs changed; then who is fastest, what went wrong, and the best of the rest."""
 
     def on(topic: str, alarming: bool = False) -> list[Statement]:
@@ -20,7 +21,7 @@ def sentences(findings: Sequence[Statement]) -> list[Statement]:
     # A failure of a variant whose revisions are under suspicion is most likely told already.
     told = {name.split(" ")[0] for each in changes if each.alarming for name in words.named_in(each.text)}
     failures = [each for each in on("right", alarming=True) if not told.issuperset(words.named_in(each.text))]
-    chosen = [
+    candidates = [
         *changes[: MOST_SENTENCES - 1],
         *(failures[:1] if changes else []),
         *changes,
@@ -33,4 +34,15 @@ def sentences(findings: Sequence[Statement]) -> list[Statement]:
         *on("cost")[:1],
         *on("right")[:1],
     ]
-    return [each._replace(text=each.brief or each.text) for each in dict.fromkeys(chosen)][:MOST_SENTENCES]
+    return list(dict.fromkeys(candidates))[:MOST_SENTENCES]
+
+
+def sentences(findings: Sequence[Statement]) -> list[Statement]:
+    """The chosen findings in their short forms, with a doubt about the device said only once."""
+    said: list[Statement] = []
+    for each in chosen(findings):
+        text = each.brief or each.text
+        if any(BUSY_DEVICE in earlier.text for earlier in said):
+            text = text.replace(BUSY_DEVICE, "")
+        said.append(each._replace(text=text))
+    return said

@@ -37,8 +37,8 @@ def print_report(report: Report) -> None:
                 terminal.print_table(
                     out, _ranking(board, len(part.points), time_heading(part, chapter.boards))
                 )
-        first = first_screen.sentences(chapter.findings)
-        _print_sentences(out, [each.sentence for each in first])
+        first = first_screen.chosen(chapter.findings)
+        _print_sentences(out, [each.sentence for each in first_screen.sentences(chapter.findings)])
         for table in _main_tables(chapter):
             terminal.print_table(out, table)
             marks = {mark for column in table.columns for mark in column.marks.values()}
@@ -46,7 +46,9 @@ def print_report(report: Report) -> None:
                 out.print(Text(f"{key}\n", "dim"))
         for line in step.lines(chapter.part):
             out.print(Text(line), soft_wrap=True)
-        _print_sentences(out, list(_further([each for each in chapter.findings if each not in first])))
+        _print_sentences(
+            out, list(_further([each for each in chapter.findings if each.brief or each not in first]))
+        )
     out.print(Text(f"Report: {report.page}"), soft_wrap=True)
 
 

@@ -9,6 +9,7 @@ from slurmbench._analysis import ranking, words
 from slurmbench._analysis.findings import findings
 from slurmbench._analysis.leaderboard import boards
 from slurmbench._model.status import FAILURES
+from slurmbench._report import first_screen
 
 SIZES = [64, 128, 256, 512]
 
@@ -87,8 +88,8 @@ def test_who_uses_the_least_energy_and_that_the_winner_holds(energies, expected)
     rows = [
         case(name, time, energy_j=energy) for name, time, energy in zip("ab", (1, 2), energies, strict=True)
     ]
-    least, holds = said(rows, "cost")
-    assert (least, holds.startswith("The winner holds by energy")) == (expected, True)
+    holds = "The winner holds: the fastest in bursts is also best or tied by energy."
+    assert said(rows, "cost") == [f"{expected} {holds}"]
 
 
 def test_points_where_the_winner_differs_are_counted_whoever_wins():
@@ -193,7 +194,7 @@ def test_best_params(times, expected):
 def test_growth_and_a_measured_crossing():
     rows = line("square", lambda n: n * n / 200) + line("linear", lambda n: n)
     assert said(rows, "scaling") == [
-        "From n = 128 to 512, time goes as n to the power 1.0 for linear; 2.0 for square.",
+        "From n = 128 to 512, time grows as n to the power 1.0 for linear; 2.0 for square.",
         "linear overtakes square between n = 128 and 256.",
     ]
 
@@ -251,6 +252,8 @@ def test_times_from_busy_cores_are_doubted_where_they_are_used():
     rows = [case("v", 1, **columns), case("w", 21, flags=["busy_cpu"], **columns)]
     options = {"jobs": [job(gpu=None)]}
     assert all("busy device" in said(rows, topic, **options)[0] for topic in ("fastest", "margin"))
+    first = first_screen.sentences(findings(part(rows, **options)))
+    assert ["busy device" in each.text for each in first] == [True, False, False]
     assert said(rows, "why", **options) == []
     assert said(rows, "warning", **options) == [
         "1 case of w was timed while the cores were busy with other work."
@@ -289,7 +292,7 @@ def test_an_approximation_is_no_error():
     rows = [case("dense", 2, point), case("local", 1, point, override={"mask": "local"}, approx_error=2.5)]
     assert said(rows, "right") == [
         "All 2 cases match the float64 reference; rel_error is at most 1.0e-6 (limit 1.0e-4).",
-        "Overrides change the answer: against the grid's own problem, approx_error reaches 2.5 (mask=local).",
+        "Overrides change the answer. Its error against the grid's own problem is up to 2.5 (mask=local).",
     ]
 
 

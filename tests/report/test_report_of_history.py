@@ -29,7 +29,7 @@ def said(times, topic="history"):
         (
             [1, "build_failed", 0.5],
             [
-                "c2 (“Edit 2”), or the revision before it with no time, made v 2.00x faster.",
+                "c2 (“Edit 2”), or the untimed revision before it, made v 2.00x faster.",
                 "At c1 (“Edit 1”), v did not build.",
             ],
         ),
@@ -45,7 +45,7 @@ def said(times, topic="history"):
             [
                 "c7 (“Edit 7”) made v 3.00x slower.",
                 "From its first timed revision to its last, v became 1.50x slower.",
-                "c6 (“Edit 6”), or the revision before it with no time, made v 2.00x faster.",
+                "c6 (“Edit 6”), or the untimed revision before it, made v 2.00x faster.",
                 "At 5 revisions (c0 to c3 and c5), v did not build.",
             ],
         ),

@@ -94,7 +94,7 @@ def test_the_params_that_mattered_are_told_from_those_that_did_not():
     (panel,) = panels(found["params-v"])
     assert [name for _, name in panel.y.ticks][:2] == ["big", "small"]
     assert [trace.x[0] for trace in panel.traces] == pytest.approx([200, 20, 0, 0], abs=1)
-    assert "depends on big (2.99x) and small (1.20x); not clearly on" in said(run, "params")[1]
+    assert "depends on big (2.99x) and small (1.20x), but not clearly on" in said(run, "params")[1]
     assert all_flaws(found) == {}
 
 
@@ -111,7 +111,7 @@ def test_a_time_in_proportion_to_a_param_is_clear_though_no_value_was_tried_twic
     tried = [{"work": work, "idle": rng.randrange(50)} for work in rng.sample(range(1, 200), 12)]
     rows = searched("v", None, tried, lambda work, idle: work * rng.uniform(0.98, 1.02))
     text = said(part(rows, **TUNED), "params")[1]
-    assert "time depends on work (" in text and text.endswith("not clearly on idle.")
+    assert "time depends on work (" in text and "but not clearly on idle." in text
 
 
 def test_one_setting_for_all_points_against_the_best_for_each():

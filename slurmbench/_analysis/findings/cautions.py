@@ -121,7 +121,7 @@ def _approximations(cases: pd.DataFrame) -> Iterator[Statement]:
     costs = ok.groupby("problem", sort=False)["approx_error"].max()
     if not costs.empty:
         shown = words.listing((f"{words.number(cost, 2)} ({problem})" for problem, cost in costs.items()), 5)
-        text = f"Overrides change the answer: against the grid's own problem, approx_error reaches {shown}."
+        text = f"Overrides change the answer. Its error against the grid's own problem is up to {shown}."
         yield Statement("right", "error", text)
 
 

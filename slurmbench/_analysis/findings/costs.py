@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from operator import attrgetter
 from typing import NamedTuple
 
-import pandas as pd
-
-from slurmbench._analysis import ranking, words
+from slurmbench._analysis import words
 from slurmbench._analysis.findings import speed
 from slurmbench._analysis.findings.statement import Statement
 from slurmbench._analysis.parts import Part, doubt_about
@@ -63,55 +62,86 @@ def findings(part: Part) -> Iterator[Statement]:
         yield Statement("cost", "cases", f"{text}: {detail.rstrip('.')}.")
 
 
+class _Priced(NamedTuple):
+    """A series at one point, with its time in bursts and its other cost."""
+
+    row: int
+    variant: str
+    series: str
+    where: str
+    leads: bool
+    time: verdict.Timing
+    cost: verdict.Timing | None
+    cheapest: bool
+
+
 def _by_cost(part: Part, cost: Cost) -> Iterator[Statement]:
     """Who costs least, as the cost's table marks it, and whether that is who is fastest in bursts."""
     by_cost = part.cost_standings[cost.column][
         ["problem", "point", "series", "label", "where", "value", "timing", "outcome", "unsure"]
     ]
-    cases = part.standings[[*ranking.CONTEST, "variant", "series", "where", "outcome", "flags", "timing"]]
-    cases = cases.assign(
-        cost=by_cost["timing"],
-        cheapest=cases.index.isin(by_cost.index[by_cost["outcome"].isin(["win", "tie"])]),
-    )
-    for problem, rows in cases[cases["outcome"] != "alone"].groupby("problem", sort=False):
-        texts = list(_reversals(part, cost, rows))
+    costs, outcomes = by_cost["timing"].to_dict(), by_cost["outcome"].to_dict()
+    contests: dict[str, dict[int, list[_Priced]]] = {}
+    columns = ["problem", "point", "variant", "series", "where", "outcome", "timing"]
+    for row, problem, point, variant, series, where, outcome, time in part.standings[columns].itertuples():
+        if outcome != "alone":
+            leads, cheapest = outcome != "behind", outcomes.get(row) in ("win", "tie")
+            priced = _Priced(row, variant, series, where, leads, time, costs.get(row), cheapest)
+            contests.setdefault(problem, {}).setdefault(point, []).append(priced)
+    for problem, points in contests.items():
+        texts = list(_reversals(part, cost, points.values()))
         contested = by_cost[(by_cost["problem"] == problem) & (by_cost["outcome"] != "alone")]
         if cost.verbs and not contested.empty:
             texts += speed.leaders(part, contested, cost.verbs)[:1]  # the table has every point
-            holds = (rows["cheapest"] & (rows["outcome"] != "behind")).groupby(rows["point"]).any()
-            if holds.all() and rows["cost"].notna().all():
-                texts.append(f"The winner holds by {cost.name}: it is also best or tied by that measure")
+            if all(map(_winner_holds, points.values())):
+                texts[-1] += f". The winner holds: the fastest in bursts is also best or tied by {cost.name}"
         about = problem if len(part.problems) > 1 else ""
         yield from (Statement("cost", cost.table, f"{text}.", about) for text in texts)
 
 
-def _reversals(part: Part, cost: Cost, rows: pd.DataFrame) -> Iterator[str]:
+def _winner_holds(contest: list[_Priced]) -> bool:
+    return all(each.cost for each in contest) and any(each.leads and each.cheapest for each in contest)
+
+
+class _Reversal(NamedTuple):
+    fast: _Priced
+    cheap: _Priced
+    extra_cost: float  # that of the faster one, as a factor
+
+
+def _reversal(fast: _Priced, cheap: _Priced) -> _Reversal | None:
+    if not (fast.cost and cheap.cost):
+        return None
+    if verdict.clearly_faster(fast.time, cheap.time) and verdict.clearly_faster(cheap.cost, fast.cost):
+        return _Reversal(fast, cheap, fast.cost.value / cheap.cost.value)
+    return None
+
+
+def _reversals(part: Part, cost: Cost, contests: Iterable[list[_Priced]]) -> Iterator[str]:
     """Where what wins in bursts clearly loses by this cost: to the cheapest rival, or to the baseline."""
-    # A leader without this cost might be the cheapest.
-    unknown = rows.loc[(rows["outcome"] != "behind") & rows["cost"].isna(), "point"]
-    rows = rows.dropna(subset="cost").sort_values("cost", kind="stable")
-    winners = rows[(rows["outcome"] != "behind") & ~rows["point"].isin(unknown)].drop_duplicates("point")
-
-    def reversed_pairs(fast: pd.DataFrame, cheap: pd.DataFrame) -> pd.DataFrame:
-        pairs = fast.merge(cheap.drop_duplicates("point"), on="point", suffixes=("", "_other"))
-        faster = ranking.pairwise(verdict.clearly_faster, pairs["timing"], pairs["timing_other"])
-        return pairs[faster & ranking.pairwise(verdict.clearly_faster, pairs["cost_other"], pairs["cost"])]
-
-    overall = reversed_pairs(winners, rows)
-    against_baseline = reversed_pairs(rows, rows[rows["variant"] == part.baseline])
-    if overall.empty and against_baseline.empty:
-        return
-    pair = ["series", "series_other"]
-    told = against_baseline.set_index(pair).index.isin(overall.set_index(pair).index)
-    groups = [("The winner differs", overall)] if len(overall) else []
-    groups += [("The order turns round", own) for _, own in against_baseline[~told].groupby(pair, sort=False)]
+    overall: list[_Reversal] = []
+    against_baseline: dict[tuple[str, str], list[_Reversal]] = {}
+    for contest in contests:
+        priced = sorted((each for each in contest if each.cost), key=attrgetter("cost"))
+        # A leader without this cost might be the cheapest.
+        if all(each.cost for each in contest if each.leads):
+            winner = next(each for each in priced if each.leads)
+            if found := _reversal(winner, priced[0]):
+                overall.append(found)
+        if baseline := next((each for each in priced if each.variant == part.baseline), None):
+            for each in priced:
+                if found := _reversal(each, baseline):
+                    against_baseline.setdefault((each.series, baseline.series), []).append(found)
+    told = {(each.fast.series, each.cheap.series) for each in overall}
+    groups = [("The winner differs", overall)] if overall else []
+    groups += [("The order turns round", own) for pair, own in against_baseline.items() if pair not in told]
     for opening, own in groups:
-        worst = max(own.itertuples(), key=lambda row: row.cost.value / row.cost_other.value)
+        fast, cheap, extra_cost = max(own, key=attrgetter("extra_cost"))
         share = f" at {len(own)} of {len(part.points)} points" if len(part.points) > 1 else ""
-        where = f"at {worst.where}, " if len(part.points) > 1 else ""
-        larger = cost.larger.format(words.factor(worst.cost.value / worst.cost_other.value))
+        where = f"at {fast.where}, " if len(part.points) > 1 else ""
+        doubt = doubt_about(part.standings.loc[[each.fast.row for each in own]])
         yield (
-            f"{opening} by {cost.name}{share}: {where}{words.name(worst.series)} is "
-            f"{words.relative(worst.timing_other.value / worst.timing.value)} than "
-            f"{words.name(worst.series_other)} in bursts, but {larger}{doubt_about(own)}"
+            f"{opening} by {cost.name}{share}: {where}{words.name(fast.series)} is "
+            f"{words.relative(cheap.time.value / fast.time.value)} than {words.name(cheap.series)} "
+            f"in bursts, but {cost.larger.format(words.factor(extra_cost))}{doubt}"
         )

@@ -94,7 +94,8 @@ class _Series:
         for (revision, verdict), rows in moved.groupby(["new_revision", "verdict"], sort=False):
             text = self.commits[revision]
             if gap := int(rows["gap"].max()):
-                text += f", or {'the revision' if gap == 1 else f'one of the {gap}'} before it with no time,"
+                others = "the untimed revision" if gap == 1 else f"one of the {gap} untimed revisions"
+                text += f", or {others} before it,"
             text += f" made {outcomes.labels(rows)} {words.span(1 / rows['ratio'])}{self._at(rows)}"
             if verdict == Verdict.FASTER:
                 yield Order.FASTER, text

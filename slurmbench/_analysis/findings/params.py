@@ -67,11 +67,11 @@ def _one_for_all(cases: pd.DataFrame, rows: pd.DataFrame) -> str:
         tried_everywhere = (tried.loc[tried["setting"] != "", "setting"].value_counts() == points).any()
         verb = "is ok" if tried_everywhere else "was tried"
         return f"no setting {verb} at every point, so the cost of one setting for all is not known"
+    caveat = "; some of its times were taken only briefly" if shared.screened else ""
     return (
         f"one setting for all points, {shared.setting}, would take {words.factor(shared.typical)} the best "
         f"time on average, and at most {words.factor(shared.worst)} (at {shared.worst_where})"
-        + "; some of its times were taken only briefly"
-        * bool(shared.screened)
+        f"{caveat}"
     )
 
 
@@ -80,9 +80,11 @@ def _effects(effects: pd.DataFrame) -> str:
     if not matter.any():
         return "no param has a clear effect of its own"
     shown = (f"{words.clean(row.param)} ({words.factor(row.effect)})" for row in effects[matter].itertuples())
-    text = f"from its best value to its worst, time depends on {words.listing(shown, 4)}"
+    text = f"its time depends on {words.listing(shown, 4)}"
     rest = [words.clean(param) for param in effects.loc[~matter, "param"]]
-    return text + (f"; not clearly on {words.listing(rest, 4)}" if rest else "")
+    if rest:
+        text += f", but not clearly on {words.listing(rest, 4)}"
+    return f"{text}. A factor is the time at the param's worst value over that at its best"
 
 
 def _search(trials: pd.DataFrame) -> str:
@@ -90,11 +92,13 @@ def _search(trials: pd.DataFrame) -> str:
     text = f"the search made {words.count(len(trials), 'trial')}"
     text += f" over {points} points" if points > 1 else ""
     if objectives := set(trials["objective"]) - {"time_ms"}:
-        text += f", ranked them by {objectives.pop()}, which these figures for its params refer to"
+        text += f", ranked them by {objectives.pop()} (the figures for its params use that too)"
     winners = ranking.fastest_settings(trials[trials["ok"]])["trial"]
     if not winners.empty:
         first, last = int(winners.min()), int(winners.max())
-        text += f", and found its best at trial {first}" + (f" to {last}" if last > first else "")
+        text += ", and found its best " + (
+            f"between trials {first} and {last}" if last > first else f"at trial {first}"
+        )
     rejected = trials.loc[trials["rejected"], "status"].value_counts(sort=False)
     if not rejected.empty:
         causes = (f"{count:,} {outcome_of(status)}" for status, count in rejected.items())

@@ -45,7 +45,7 @@ def _growth(line: pd.DataFrame, dimension: axes.Dimension) -> Iterator[Statement
     size = dimension.title if dimension.numeric else "the FLOP count"
     span = f"From {dimension.name} = {first} to {last}{_facet(line)}"
     yield Statement(
-        "scaling", f"latency-{dimension.title}", f"{span}, time goes as {size} to the power {powers}."
+        "scaling", f"latency-{dimension.title}", f"{span}, time grows as {size} to the power {powers}."
     )
 
 

@@ -204,7 +204,7 @@ function plotOf(panel, traces, peers, width, { heat, visible }) {
   const cells = (longest(panel.cells.map((cell) => cell.text)) + 4) * panel.x.ticks.length;
   const whole = Math.max(width, panel.cells.length ? cells + 90 : 0);
   const names = panel.x.named ? Math.min(140, longest(panel.x.ticks.map(([, text]) => text))) : 0;
-  const upright = names * panel.x.ticks.length > whole - 80;
+  const upright = names > 0 && (names + CHARACTER) * panel.x.ticks.length > whole - 80;
   const annotations = panel.remarks.map(([y, text]) => remark(text, { x: 0, y, xanchor: "left" }, "bad"));
   for (const y of panel.y.headings) {
     const place = { x: 0, y, xanchor: "left", xshift: -44, bgcolor: colourOf("paper") };

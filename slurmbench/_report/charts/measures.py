@@ -43,8 +43,11 @@ def measures(part: Part, every_setting: bool = False) -> Iterator[Quantity]:
         rows = measure.rows[measure.rows["y"] > 0]
         if not rows.empty:
             tuned = not every_setting and (rows["setting"] != "").any()
-            caption = measure.caption + " Each variant is at its best params for each point." * bool(tuned)
-            caption += " Hollow markers were not checked." * (not rows["ok"].all())
+            caption = measure.caption
+            if tuned:
+                caption += " Each variant is at its best params for each point."
+            if not rows["ok"].all():
+                caption += " Hollow markers were not checked."
             yield replace(measure, caption=caption, rows=rows)
 
 

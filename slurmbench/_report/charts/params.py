@@ -159,5 +159,5 @@ def _cell(x: int, y: int, tried: list[Any], darkest: float) -> HeatCell:
     failed = [row.status for row in tried if row.status in FAILURES]
     note = f"{best.setting}: {words.duration(best.time_ms)}, {words.factor(best.slowdown)} the best"
     note += f"; {len(failed)} more here: {words.listing(dict.fromkeys(failed))}" if failed else ""
-    text = words.number(best.time_ms) + FAILED_MARK * bool(failed)
+    text = words.number(best.time_ms) + (FAILED_MARK if failed else "")
     return HeatCell(x, y, text, note, math.log(best.slowdown) / math.log(darkest), bool(best.leading))

@@ -58,7 +58,8 @@ def overview(part: Part, looks: Looks) -> Chart | None:
         panel = _panel(looks, part, rows, x, words.duration)
         bands.append(Band(part.wheres[point], [panel]))
     caption = "Median time of one call, with its 95% interval where that is wide enough to see."
-    caption += " Each group solves its own problem." * (len(part.problems) > 1)
+    if len(part.problems) > 1:
+        caption += " Each group solves its own problem."
     return Chart("overview", "Time", subject(part), caption, bands, "rows", why_here(part), choices=True)
 
 

@@ -69,12 +69,24 @@ def _table(part: Part, shown: pd.DataFrame, column: str, empty: Table) -> Table:
     measure = f"{empty.name} ({words.TIMES if column == 'speedup' else empty.unit})"
     needed = ["point", "problem", "series", "status", "outcome", "override", "flags", "time_ms"]
     shown = shown[list(dict.fromkeys([*needed, "rel_error", "approx_error", column]))]
-    for (problem, series), rows in shown.groupby(["problem", "series"], sort=False):
-        rows = rows.set_index("point").reindex(points).reset_index()
-        cells, marks = time_cells(rows, column)
-        group = problem if len(part.problems) > 1 else ""
+    lines = list(dict.fromkeys(zip(shown["problem"], shown["series"], strict=True)))
+    # Every series gets a row at every point, so that each one's cells are a slice of these.
+    keys = ["problem", "series", "point"]
+    places = pd.DataFrame([(*line, point) for line in lines for point in points], columns=keys)
+    rows = places.merge(shown, how="left", on=keys)
+    (cells, marks), unshown = time_cells(rows, column), for_filters(part, rows)
+    for index, (problem, series) in enumerate(lines):
+        own = slice(index * len(points), (index + 1) * len(points))
         columns.append(
-            Column(series, cells, digits, group, marks, measure=measure, unshown=for_filters(part, rows))
+            Column(
+                series,
+                cells[own],
+                digits,
+                group=problem if len(part.problems) > 1 else "",
+                marks={point: marks[own.start + point] for point in points if own.start + point in marks},
+                measure=measure,
+                unshown=[replace(each, cells=each.cells[own]) for each in unshown],
+            )
         )
     columns.sort(key=lambda each: part.problems.index(each.group) if each.group else 0)
     return replace(empty, columns=[*of_axes(part, points), *columns], keys=len(part.points.columns))
