@@ -19,7 +19,7 @@ from slurmbench._kernel.base import Placement
 from slurmbench._kernel.python import PythonCode, PythonKernel
 from slurmbench._measure import failures, results
 from slurmbench._measure.bound import BoundKernel, InputBuffers
-from slurmbench._measure.devices import Device, cpu_device, gpu_device
+from slurmbench._measure.devices import Device, arch_of, cpu_device, gpu_device
 from slurmbench._measure.measurement import Measurement
 from slurmbench._measure.timers import HostTimer, gpu_timer
 from slurmbench._model.errors import WorkloadError
@@ -47,8 +47,7 @@ NOT_IN_FLOAT64 = (
 def _device(device: torch.device) -> Device:
     if device.type == "cpu":
         return cpu_device()
-    major, minor = torch.cuda.get_device_capability(device)
-    return gpu_device(10 * major + minor, device.index)
+    return gpu_device(arch_of(device), device.index)
 
 
 @functools.cache

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,29 +21,24 @@ from slurmbench._kernel.base import Kernel, Placement
 from slurmbench._kinds import typed
 from slurmbench._kinds.base import Target
 from slurmbench._measure.bound import BoundKernel, InputBuffers
+from slurmbench._measure.devices import arch_of
 from slurmbench._measure.validation.validator import Validator
 from slurmbench._model.errors import Incorrect, Unsupported, WorkloadError
 from slurmbench._model.plan import DIRECTION
 from slurmbench._model.section import Values
+from slurmbench._model.signature import Shapes, shape_fields
 from slurmbench._model.status import Direction
-from slurmbench._model.tensors import Spec, Types
+from slurmbench._model.tensors import Types
 from slurmbench._workload.input_set import InputSet
 from slurmbench._workload.interface import Interface
 from slurmbench._workload.problem import Problem
 
 
 @dataclass
-class Shapes:
-    """A problem's signature. Unlike the problem, it keeps none of the caller's tensors alive."""
+class CallSignature(Shapes):
+    """The signature of the caller's problem. Unlike the problem, it keeps none of their tensors alive."""
 
     code: Interface
-    point: Values
-    direction: Direction
-    updates: list[int]
-    input_specs: list[Spec]
-    output_specs: list[Spec]
-    gradients: list[int]
-    numbers: dict[int, float]
     types: Types
 
 
@@ -63,12 +58,14 @@ class Given(Problem):
         return self.first
 
     @property
-    def shapes(self) -> Shapes:
-        return Shapes(**{field.name: getattr(self, field.name) for field in fields(Shapes)})
+    def signature(self) -> CallSignature:
+        return CallSignature(**shape_fields(self), code=self.code, types=self.types)
 
 
-def shapes_of(catalog: Catalog, point: Values, inputs: Sequence[Any], direction: Direction) -> Shapes:
-    """The reference is run on the meta device if it can be, where that costs no memory."""
+def signature_of(
+    catalog: Catalog, point: Values, inputs: Sequence[Any], direction: Direction
+) -> CallSignature:
+    """Finds the outputs' shapes by running the reference, on the meta device if it can, to spare memory."""
     empty = [
         torch.empty_strided(each.shape, each.stride(), dtype=each.dtype, device="meta")
         if isinstance(each, Tensor)
@@ -78,17 +75,17 @@ def shapes_of(catalog: Catalog, point: Values, inputs: Sequence[Any], direction:
     with contextlib.suppress(WorkloadError):
         problem = Given(catalog, point, empty, direction)
         vars(problem.first)["expected"] = problem.evaluate(problem.first, precise=True)  # it has no checksums
-        return problem.shapes
+        return problem.signature
     problem = Given(catalog, point, inputs, direction)
     try:
-        return problem.shapes
+        return problem.signature
     finally:
         problem.forget()
 
 
 @contextlib.contextmanager
 def aside(device: torch.device) -> Iterator[None]:
-    """For building and checking in the midst of the caller's model, which must notice nothing of it."""
+    """Lets kernels be built and checked in the middle of the caller's model, which notices nothing of it."""
     with (
         state_restored(device, []),
         torch.autocast(device.type, enabled=False),
@@ -101,9 +98,13 @@ def aside(device: torch.device) -> Iterator[None]:
 
 
 def build(
-    catalog: Catalog, measured: Measured, shapes: Shapes, device: torch.device, flags: Sequence[str] = ()
+    catalog: Catalog,
+    measured: Measured,
+    shapes: CallSignature,
+    device: torch.device,
+    flags: Sequence[str] = (),
 ) -> Kernel:
-    """`flags` are further ones for the compiler. Raises Unsupported, BuildError or Failed."""
+    """Builds the case, with any further compiler `flags`. Raises Unsupported, BuildError or Failed."""
     plan = catalog.plan
     variant = typed(plan.variant_of(measured.case))
     if flags:
@@ -112,10 +113,7 @@ def build(
     for condition in map(Condition, variant.where):
         if not condition.holds({"variant": case.variant} | case.point | case.params):
             raise Unsupported(f"`where: {condition.source}` rules it out")
-    arch = None
-    if device.type == "cuda":
-        major, minor = torch.cuda.get_device_capability(device)
-        arch = 10 * major + minor
+    arch = arch_of(device) if device.type == "cuda" else None
     variant.require_arch(arch)
     target = Target(plan, case, arch, shapes.types if variant.NEEDS_TYPES else None, in_sweep=False)
     recipe = variant.recipe(target)
@@ -124,7 +122,7 @@ def build(
 
 
 def check(catalog: Catalog, measured: Measured, kernel: Kernel, inputs: Sequence[Any]) -> None:
-    """Against the reference, on guarded copies of the caller's tensors. Raises Incorrect.
+    """Checks the kernel against the reference, on guarded copies of the caller's tensors. Raises Incorrect.
 
     The kernel stays bound to the copies, so it should be dropped afterwards.
     """

@@ -7,22 +7,24 @@ import json
 import math
 import weakref
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 
-from slurmbench._deploy.building import Shapes, aside, build, check, shapes_of
+from slurmbench._deploy.building import aside, build, check, signature_of
 from slurmbench._deploy.catalog import Catalog, Measured
 from slurmbench._deploy.native import NativeFunction
-from slurmbench._deploy.points import Points, distance
+from slurmbench._deploy.points import Points, distance, strides_of
 from slurmbench._deploy.python import PythonFunction
 from slurmbench._kernel.native import NativeKernel
 from slurmbench._kernel.python import PythonKernel
 from slurmbench._model.errors import BuildError, Failed, Incorrect, InputError, Unsupported, WorkloadError
 from slurmbench._model.section import Values
 from slurmbench._model.status import Direction, Flag
+from slurmbench._model.tensors import Spec
 from slurmbench._model.words import label
 from slurmbench._workload.interface import as_tuple
 from slurmbench._workload.tensors import dtype_of, span, spec_of
@@ -46,7 +48,7 @@ class LoadedKernel:
         with aside(torch.device("cpu")):
             self._points = Points(catalog.code, catalog.plan.workload)
         self._functions: dict[tuple[Any, ...], Function | str] = {}
-        self._output_dtypes: dict[tuple[Any, ...], list[torch.dtype]] = {}
+        self._output_specs: dict[tuple[Any, ...], list[Spec]] = {}
         self._in_place = bool(catalog.plan.workload.updates)
         self._handle = next(_HANDLES)
         _LOADED[self._handle] = self
@@ -61,7 +63,7 @@ class LoadedKernel:
         return self.function_for(inputs)(*inputs)
 
     def function_for(self, inputs: Sequence[Any]) -> Function:
-        """It takes any inputs that are laid out as these are. Raises Unsupported."""
+        """The function for all inputs that are laid out as these are. Raises Unsupported."""
         grad = torch.is_grad_enabled()
         key = tuple(
             [
@@ -79,7 +81,7 @@ class LoadedKernel:
         return function
 
     def _in_compiled_code(self, inputs: tuple[Any, ...]) -> Any:
-        """One opaque operator, or a graph break if it needs a gradient or works in place."""
+        """The call becomes one opaque operator, or a graph break if it needs a gradient or works in place."""
         if self._in_place or _needs_gradient(inputs):
             return _outside_the_graph(self, *inputs)
         tensors = [each if isinstance(each, Tensor) else None for each in inputs]
@@ -109,7 +111,7 @@ class LoadedKernel:
         return f"{said}. {self._catalog.caveat}".strip()
 
     def _choices(self, inputs: Sequence[Any], direction: Direction) -> list[Choice]:
-        """Each setting once: the nearest point's first, and there the fastest."""
+        """The settings to try, each once: by the distance of their points, and then by their times."""
         given, on_cpu = list(map(spec_of, inputs)), _device_of(inputs).type == "cpu"
         ranked, fitted = [], dict[str, Values | None]()
         for place, each in enumerate(self._cases):
@@ -118,7 +120,7 @@ class LoadedKernel:
                 if (key := json.dumps(each.point)) not in fitted:
                     fitted[key] = self._points.fitted(each.point, given)
                 if (point := fitted[key]) is not None:
-                    other_strides = [spec.strides for spec in specs] != [spec.strides for spec in given]
+                    other_strides = strides_of(self._points.specs(point)) != strides_of(given)
                     rank = far, other_strides, each.direction is not direction, place
                     ranked.append((rank, Choice(each, point)))
         ranked.sort(key=lambda pair: pair[0])
@@ -128,10 +130,12 @@ class LoadedKernel:
             # Strides can tell points apart. Sizes that have been fitted no longer do.
             alike = [choice.point for rank, choice in ranked if rank[1] == first_rank[1]]
             for axis in first.point:
+                if points.shows_in_strides(axis, first.point):
+                    continue
                 if not points.shows_in_shapes(axis, first.point):
-                    _require_one_value(axis, alike)
+                    _require_one_value(axis, alike, is_size=axis in points.sizes)
                 elif not first_rank[0]:
-                    _require_one_value(axis, nearest)
+                    _require_one_value(axis, nearest, is_size=axis in points.sizes)
         settings: dict[str, Choice] = {}
         for _, choice in ranked:
             settings.setdefault(choice.measured.case.setting, choice)
@@ -148,7 +152,7 @@ class LoadedKernel:
             if isinstance(each, Tensor) and not spec.strides and not each.is_contiguous()
         ]
         copies = [] if getattr(variant, "strides", False) else copies
-        shapes = shapes_of(catalog, point, inputs := _contiguous(inputs, copies), direction)
+        shapes = signature_of(catalog, point, inputs := _contiguous(inputs, copies), direction)
         if set(copies) & set(shapes.updates):
             raise Unsupported("a tensor that it updates in place is not contiguous")
         declared = {catalog.code.index(name, "GRADIENTS") for name in catalog.code.declared("GRADIENTS")}
@@ -176,32 +180,50 @@ class LoadedKernel:
             function = PythonFunction(kernel)
         return (lambda *given: function(*_contiguous(given, copies))) if copies else function
 
-    def output_dtypes(self, inputs: Sequence[Any]) -> list[torch.dtype]:
-        key = tuple(getattr(each, "dtype", None) for each in inputs)
-        if key not in self._output_dtypes:
-            self._output_dtypes[key] = list(map(dtype_of, self.shapes_for(inputs).output_specs))
-        return self._output_dtypes[key]
-
-    def shapes_for(self, inputs: Sequence[Any]) -> Shapes:
-        """For torch.compile, whose tensors have no values."""
-        with aside(_device_of(inputs)):
-            choices = self._choices(inputs, Direction.FORWARD)
-            if not choices:
-                raise Unsupported(f"{self._catalog.name} has no point with such tensors")
-            return shapes_of(self._catalog, choices[0].point, inputs, Direction.FORWARD)
+    def output_specs(self, inputs: Sequence[Any]) -> list[Spec]:
+        """The outputs' layouts as they are promised to torch.compile, whose tensors have no values."""
+        key = tuple(
+            (each.shape, each.stride(), each.dtype) if isinstance(each, Tensor) else each
+            for each in inputs
+            if not isinstance(each, float)
+        )
+        if key not in self._output_specs:
+            with aside(_device_of(inputs)):
+                choices = self._choices(inputs, Direction.FORWARD)
+                if not choices:
+                    raise Unsupported(f"{self._catalog.name} has no point with such tensors")
+                signature = signature_of(self._catalog, choices[0].point, inputs, Direction.FORWARD)
+            variant, specs = self._catalog.plan.variant_of(choices[0].measured.case), signature.output_specs
+            if getattr(variant, "strides", False) == "all":
+                first = signature.input_specs[0].dense()
+                specs = [
+                    replace(each, strides=first.strides) if each.shape == first.shape else each
+                    for each in specs
+                ]
+            self._output_specs[key] = specs
+        return self._output_specs[key]
 
 
 # What a Python variant raises on shapes that it was not written for.
 _OWN_ERRORS = (AssertionError, ValueError, RuntimeError, IndexError, ImportError, FileNotFoundError)
 
 
-def _require_one_value(axis: str, points: Sequence[Values]) -> None:
-    """An optional axis that is not set is taken to agree with any value."""
-    if len(values := list(dict.fromkeys(each[axis] for each in points if each[axis] is not None))) > 1:
+def _require_one_value(axis: str, points: Sequence[Values], *, is_size: bool) -> None:
+    """Raises InputError if the points differ in this axis. A size that is not set agrees with any value."""
+    values = list(dict.fromkeys(each[axis] for each in points if each[axis] is not None or not is_size))
+    if len(values) > 1:
         raise InputError(
             f"these tensors fit points with different values of {axis}: {', '.join(map(str, values))}",
             f"Say which is meant: load_kernel(run, point={{'{axis}': {values[0]!r}}})",
         )
+
+
+def laid_out(tensor: Tensor, dtype: torch.dtype, strides: tuple[int, ...]) -> Tensor:
+    """The tensor with this type and these strides. It is copied only if it has others."""
+    steps = zip(tensor.shape, tensor.stride(), strides, strict=True)
+    if 0 in strides or all(size == 1 or have == want for size, have, want in steps):
+        return tensor.to(dtype)
+    return torch.empty_strided(tensor.shape, strides, dtype=dtype, device=tensor.device).copy_(tensor)
 
 
 def _contiguous(inputs: Sequence[Any], places: Sequence[int]) -> list[Any]:
@@ -242,9 +264,8 @@ def _call(handle: int, tensors: list[Tensor | None], numbers: list[Any]) -> list
     inputs, kernel = _merged(tensors, numbers), _LOADED[handle]
     with torch.no_grad():
         outputs = as_tuple(kernel.function_for(inputs)(*inputs))
-    return [
-        each.to(dtype).contiguous() for each, dtype in zip(outputs, kernel.output_dtypes(inputs), strict=True)
-    ]
+    promised = zip(outputs, kernel.output_specs(inputs), strict=True)
+    return [laid_out(each, dtype_of(spec), spec.all_strides) for each, spec in promised]
 
 
 @_call.register_fake
@@ -266,5 +287,8 @@ def _(handle: int, tensors: list[Tensor | None], numbers: list[Any]) -> list[Ten
         for each in stand_ins:
             if isinstance(each, Tensor):
                 span(each).zero_()
-        specs = _LOADED[handle].shapes_for(stand_ins).output_specs
-    return [torch.empty(spec.shape, dtype=dtype_of(spec), device=_device_of(given)) for spec in specs]
+        specs = _LOADED[handle].output_specs(stand_ins)
+    return [
+        torch.empty_strided(spec.shape, spec.all_strides, dtype=dtype_of(spec), device=_device_of(given))
+        for spec in specs
+    ]

@@ -1,4 +1,4 @@
-"""From the caller's tensors to a point of the workload, by asking it for its points' inputs."""
+"""Finding the workload's point that matches the caller's tensors, by asking it for the inputs of points."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class Points:
         self._specs: dict[str, list[Spec]] = {}
 
     def specs(self, point: Values) -> list[Spec]:
-        """On the meta device, which allocates nothing, if the workload can draw there."""
+        """The layouts of a point's inputs. They are drawn on the meta device, if the workload can do that."""
         key = json.dumps(point, sort_keys=True)
         if key not in self._specs:
             try:
@@ -67,13 +67,26 @@ class Points:
         return None
 
     def shows_in_shapes(self, axis: str, point: Values) -> bool:
-        """Without sizes to fit, a choice may name the shapes, as a captured operation's `call` does."""
+        """Whether the axis changes the inputs' shapes.
+
+        In a workload without whole-number axes a choice may do that, as a captured operation's `call` does.
+        """
         value, own = point[axis], self._dimensions_at(point)
         if self.sizes:
             others = [2 * value] if axis in self.sizes and isinstance(value, int) else []
         else:
             others = self.axes[axis].choices or []
         return any(self._dimensions_at(point | {axis: other}) not in ([], own) for other in others)
+
+    def shows_in_strides(self, axis: str, point: Values) -> bool:
+        """Whether the axis chooses a layout: some other choice gives the same shapes and other strides."""
+        own = self.specs(point)
+        others = [point | {axis: other} for other in self.axes[axis].choices or []]
+        return any(
+            self._dimensions_at(other) == _dimensions(own)
+            and strides_of(self.specs(other)) != strides_of(own)
+            for other in others
+        )
 
     def _dimensions_at(self, point: Values) -> list[int]:
         try:
@@ -94,7 +107,7 @@ def _mismatches(found: list[int], wanted: list[int]) -> list[tuple[int, int]]:
 
 
 def _guesses(value: object, have: int, want: int) -> list[int]:
-    """For an axis, if a dimension is that axis, a multiple or a part of it, or a fixed number more."""
+    """Values to try for an axis. A dimension may equal it, be in proportion to it, or be offset from it."""
     scaled = [value * want // have, value + want - have] if isinstance(value, int) and have else []
     return [each for each in dict.fromkeys([want, *scaled]) if each > 0]
 
@@ -103,8 +116,15 @@ def _dimensions(specs: Sequence[Spec]) -> list[int]:
     return [size for spec in specs for size in spec.shape]
 
 
+def strides_of(specs: Sequence[Spec]) -> list[tuple[int, ...] | None]:
+    return [spec.strides for spec in specs]
+
+
 def distance(one: Sequence[Spec], other: Sequence[Spec]) -> float:
-    """Each doubling of a dimension counts 1. It is infinite between other types or numbers of dimensions."""
+    """How far apart two sets of shapes are: each doubling of a dimension counts 1.
+
+    It is infinite if they differ in their types or in their numbers of dimensions.
+    """
 
     def kinds(specs: Sequence[Spec]) -> list[object]:
         return [spec.number or (spec.dtype, len(spec.shape)) for spec in specs]

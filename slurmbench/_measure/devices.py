@@ -44,6 +44,12 @@ def cpu_device() -> Device:
     return Device(torch.device("cpu"), cpu_name(), socket.gethostname(), granted_memory(), *peaks)
 
 
+def arch_of(device: torch.device | None = None) -> int:
+    """A GPU's compute capability as one number, such as 90. By default it is that of the current GPU."""
+    major, minor = torch.cuda.get_device_capability(device)
+    return 10 * major + minor
+
+
 def gpu_device(arch: int, ordinal: int = 0) -> Device:
     """It needs no context. The peaks are those of all visible GPUs together, or of a MIG slice."""
 

@@ -6,9 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from slurmbench._model.protocol import BuiltCase, Start
-from slurmbench._model.section import Values
-from slurmbench._model.status import Direction
-from slurmbench._model.tensors import Spec
+from slurmbench._model.signature import Shapes
 
 
 @dataclass(frozen=True)
@@ -20,18 +18,11 @@ class Region:
     file: Path | None = None  # its bytes, if the kernel reads them
 
 
-@dataclass(frozen=True)
-class SavedSignature:
-    """The fields of a kernel's `Signature`, with the inputs' names in place of the workload's code."""
+@dataclass
+class SavedSignature(Shapes):
+    """A kernel's `Signature`, with the inputs' names in place of the workload's code."""
 
     names: list[str]
-    point: Values
-    direction: Direction
-    updates: list[int]
-    input_specs: list[Spec]
-    output_specs: list[Spec]
-    gradients: list[int]
-    numbers: dict[int, float]
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from slurmbench._host.gpu import visible_arch
 from slurmbench._host.paths import IMAGE_VARIABLE
 from slurmbench._kinds.compiled import Compiled
 from slurmbench._measure import driver
-from slurmbench._measure.devices import Device, cpu_device, gpu_device
+from slurmbench._measure.devices import Device, arch_of, cpu_device, gpu_device
 from slurmbench._measure.driver import Attribute
 from slurmbench._measure.timers import Calls, EventTimer, HostTimer, gpu_timer
 from slurmbench._model.plan import Plan
@@ -44,11 +44,7 @@ class Machine:
             self.arch, self.gpu = arch, gpu_device(arch)
 
     def _take_gpu(self) -> None:
-        if torch.cuda.is_available():
-            major, minor = torch.cuda.get_device_capability()
-            arch: int | None = 10 * major + minor
-        else:
-            arch = visible_arch()
+        arch = arch_of() if torch.cuda.is_available() else visible_arch()
         if arch is None:
             return
         built_for = (torch._C._cuda_getArchFlags() or "").split() if torch.version.cuda else []

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from slurmbench._model.errors import Unsupported
 from slurmbench._model.sanitizing import Region, SavedProblem, SavedSignature, SaveProblem
+from slurmbench._model.signature import shape_fields
 from slurmbench._worker.state import WorkerState
 from slurmbench._workload.tensors import span
 
@@ -34,16 +35,9 @@ def save_problem(state: WorkerState, request: SaveProblem) -> SavedProblem:
             regions.append(Region(values.size, tensor.data_ptr() % ALIGNMENT, file))
         return regions
 
-    signature = SavedSignature(
-        names=[problem.code.name(index) for index in range(len(problem.input_specs))],
-        point=problem.point,
-        direction=problem.direction,
-        updates=problem.updates,
-        input_specs=problem.input_specs,
-        output_specs=problem.output_specs,
-        gradients=problem.gradients,
-        numbers=operands.numbers,
-    )
+    names = [problem.code.name(index) for index in range(len(problem.input_specs))]
+    signature = SavedSignature(**shape_fields(problem), names=names)
+    signature.numbers = operands.numbers
     return SavedProblem(
         signature,
         inputs=written("input", operands.inputs),

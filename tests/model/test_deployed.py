@@ -16,14 +16,6 @@ PROGRAM = """\
     cp "$2" "$3"
     echo took $1 ms
 """
-COPY = """
-    AXES = {"size": int}
-    def inputs(point, device):
-        import torch
-        return torch.randn(point["size"])
-    def reference(point, x):
-        return x
-"""
 GRAPHS = """
     import torch
     def plain(x):
@@ -45,14 +37,17 @@ GRAPHS = """
 @pytest.mark.slow
 def test_a_search_minimises_its_objective_and_all_agree_on_the_winner(tmp_path, monkeypatch):
     write(tmp_path, "program/run.sh", PROGRAM).chmod(0o755)
-    write(tmp_path, "copy.py", COPY)
     program = {"command": "./run.sh {a} {input0} {output0}", "folder": "program", "params": {"a": [1, 3]}}
     program |= {"time_pattern": r"took (\d+) ms"}
     variants = {
         objective: program | {"tune": {"budget": 2, "objective": objective}}
         for objective in ("time_ms", "wall_ms", "energy_j")
     }
-    config = write(tmp_path, "c.yaml", {"workload": "copy.py", "grid": {"size": 8}, "variants": variants})
+    config = write(
+        tmp_path,
+        "c.yaml",
+        {"workload": str(FIXTURES / "copying.py"), "grid": {"size": 8}, "variants": variants},
+    )
     monkeypatch.chdir(tmp_path)
     results = slurmbench.collect(slurmbench.submit(config, settings=[QUICK], local=True), wait=True)
     best = {each["variant"]: each for each in json.loads((results / "best.json").read_text())}

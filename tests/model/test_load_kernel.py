@@ -164,6 +164,18 @@ def test_sizes_are_fitted_and_a_window_is_kept(tmp_path):
         kernel(q.requires_grad_(), k_each, v_each)
 
 
+def test_strides_tell_the_layout_and_the_scale_must_be_named(tmp_path):
+    grid = {"seq_len": 16, "head_dim": 16, "heads": 2, "layout": ["bhsd", "bshd"], "scale": [None, 0.5]}
+    variants = {"own": {"kernel": "torch/sdpa", "device": "cpu"}}
+    run = results_of(tmp_path, write(tmp_path / "project", "c.yaml", {"grid": grid, "variants": variants}))
+    packed = torch.randn(1, 24, 6, 16).transpose(1, 2).chunk(3, 1)
+    with pytest.raises(slurmbench.InputError, match="values of scale"):
+        slurmbench.load_kernel(run)(*packed)
+    for scale in (None, 0.5):
+        right = torch.nn.functional.scaled_dot_product_attention(*packed, scale=scale)
+        torch.testing.assert_close(slurmbench.load_kernel(run, point={"scale": scale})(*packed), right)
+
+
 @pytest.mark.gpu
 def test_a_cuda_kernel_on_a_side_stream_and_in_a_graph(tmp_path):
     """Its launch line names no stream."""

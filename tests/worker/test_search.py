@@ -9,7 +9,7 @@ import subprocess
 import sys
 
 import pytest
-from harness import QUICK, ROOT, cli, measure, read_sweep, verdicts, write
+from harness import FIXTURES, QUICK, ROOT, cli, measure, read_sweep, verdicts, write
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -36,19 +36,10 @@ PROGRAM = """\
     cp "$3" "$4"
     echo took $((10 + ($1 - 5) * ($1 - 5) + 2 * ($2 - 2) * ($2 - 2))) ms
 """
-COPY = """
-    AXES = {"size": int}
-    def inputs(point, device):
-        import torch
-        return torch.randn(point["size"])
-    def reference(point, x):
-        return x
-"""
 
 
 def config(folder, tune, sizes=(8,), **keys):
     write(folder, "program/run.sh", PROGRAM).chmod(0o755)
-    write(folder, "copying.py", COPY)
     write(folder, "calls", "")
     program = {"command": f"./run.sh {{a}} {{b}} {{input0}} {{output0}} {folder}", "folder": "program"}
     program["time_pattern"] = r"took (\S+) ms"
@@ -58,7 +49,7 @@ def config(folder, tune, sizes=(8,), **keys):
         "tuned": program | {"params": params, "tune": tune, **keys},
     }
     whole = {
-        "workload": "copying.py",
+        "workload": str(FIXTURES / "copying.py"),
         "grid": {"size": list(sizes)},
         "variants": variants,
         "baseline": "plain",
