@@ -1,4 +1,4 @@
-"""Sending a model's calls to the winners. Classes and functions are wrapped; no module is changed."""
+"""Sending a model's calls to the winners. Classes and functions are wrapped, and no module is changed."""
 
 from __future__ import annotations
 
@@ -16,11 +16,13 @@ from torch import Tensor
 
 from slurmbench._apply.winners import Point, Winner
 from slurmbench._deploy.building import aside
+from slurmbench._deploy.loaded import laid_out
 from slurmbench._measure.validation.limits import tolerance_of
 from slurmbench._model.errors import Unsupported
 from slurmbench._model.status import Direction
 from slurmbench._script import calls
-from slurmbench._script.calls import Call, NotPlain
+from slurmbench._script.calls import Call, NotPlain, Setting, Target
+from slurmbench._script.functions import functions_named, redirected
 from slurmbench._script.patches import patched
 from slurmbench._workload.interface import as_tuple
 from slurmbench._workload.tensors import dtype_name
@@ -36,6 +38,7 @@ class Route(NamedTuple):
     point: Point | None = None  # None if their shapes, or their direction, were not measured
     run: Function | None = None  # given the call's arguments; None for the original
     reason: str = ""
+    settings: Sequence[Setting] = ()  # it holds only while these keep their values
 
 
 class Replacements:
@@ -91,12 +94,17 @@ class Replacements:
         )
         kinds = {kind for kind in kinds if inspect.isfunction(inspect.getattr_static(kind, "forward"))}
         for kind in kinds:
-            if calls.class_name(kind) in targets:
+            if kind.__qualname__ in targets:
                 self._patches.enter_context(patched(kind, "forward", self._method(kind)))
-        functions = targets & calls.FUNCTIONS.keys()
-        for name in functions:
-            self._patches.enter_context(patched(*calls.place_of(name), self._function(name)))
-        for kind in kinds if functions and self._members is not None else ():
+        torch_functions = targets & calls.FUNCTIONS.keys()
+        for name in torch_functions:
+            wrapper = self._function(name, getattr(*calls.place_of(name)))
+            self._patches.enter_context(patched(*calls.place_of(name), wrapper))
+        own_functions = [name.removesuffix("()") for name in targets if name.endswith("()")]
+        for name in own_functions:
+            for function in functions_named(name, kinds):
+                self._patches.enter_context(redirected(function, functools.partial(self._function, function)))
+        for kind in kinds if (torch_functions or own_functions) and self._members is not None else ():
             self._patches.enter_context(patched(kind, "forward", self._counting(kind.forward)))
 
     def _counting(self, forward: Function) -> Function:
@@ -129,14 +137,14 @@ class Replacements:
 
         return forward
 
-    def _function(self, name: str) -> Function:
-        original = getattr(*calls.place_of(name))
+    def _function(self, target: Target, original: Function) -> Function:
+        owner = _ANCHORS[target] if isinstance(target, str) else target
 
         @functools.wraps(original)
         def function(*arguments: Any, **keywords: Any) -> Any:
             if torch.compiler.is_compiling() or not (self._in_model or self._members is None):
                 return original(*arguments, **keywords)
-            return self._call(_ANCHORS[name], name, original, arguments, keywords)
+            return self._call(owner, target, original, arguments, keywords)
 
         return function
 
@@ -146,14 +154,14 @@ class Replacements:
         routes = self._routes.get(owner) or self._routes.setdefault(owner, {})
         given: list[Tensor] = []
         key: Any = (_layout(arguments, given), tuple(keywords), _layout(keywords.values(), given))
-        if owner is target:
+        if isinstance(target, torch.nn.Module):
             key += (target.training, _layout(_state(target), given))
         key += (torch.is_grad_enabled(), calls.autocast_dtype(given[0].device.type) if given else None)
         self._busy = True
         try:
-            route = routes.get(key) or routes.setdefault(
-                key, self._route(target, original, arguments, keywords, given)
-            )
+            route = routes.get(key)
+            if route is None or any(map(Setting.has_changed, route.settings)):
+                route = routes[key] = self._route(target, original, arguments, keywords, given)
             if route.winner in self._used:
                 assert route.winner is not None
                 self.counts[route.winner, id(route.point), route.run is not None] += 1
@@ -167,14 +175,19 @@ class Replacements:
     def _route(
         self, target: Any, original: Function, arguments: Any, keywords: Any, given: list[Tensor]
     ) -> Route:
-        name = target if isinstance(target, str) else calls.class_name(type(target))
+        name = calls.name_of(target)
         related = [index for index, each in enumerate(self.winners) if each.form["target"] == name]
         try:
             call = calls.describe(target, arguments, keywords)
         except NotPlain as why:
             return Route(related[0], reason=str(why))
-        if not isinstance(target, str) and calls.has_hooks(target):
+        if isinstance(target, torch.nn.Module) and calls.has_hooks(target):
             return Route(related[0], reason="the module has hooks that a kernel would skip")
+        route = self._nearest(related, call, given, lambda: original(*arguments, **keywords))
+        return route._replace(settings=call.live_settings)
+
+    def _nearest(self, related: list[int], call: Call, given: list[Tensor], original: Function) -> Route:
+        """The route to the kernel of the captured call that is most like this one."""
         options = [
             (_distance(point, call), index, point)
             for index in related
@@ -190,16 +203,14 @@ class Replacements:
         if point.kernel is None:
             return Route(index, reason="the variant is not faster at this shape")
         try:
-            run, direction = _checked(
-                self.winners[index], point, call, given, lambda: original(*arguments, **keywords)
-            )
+            run, direction = _checked(self.winners[index], point, call, given, original)
         except Unsupported as why:
             return Route(index, reason=str(why))
         return Route(index, point if not far and direction is point.direction else None, run)
 
 
 class _Anchor:
-    """Stands for a function among the weak keys of the routes."""
+    """Stands for one of torch's functions among the weak keys of the routes."""
 
 
 _ANCHORS = {name: _Anchor() for name in calls.FUNCTIONS}
@@ -228,6 +239,7 @@ def _checked(
         found = as_tuple(function(*inputs))
         for theirs, own in zip(expected, found, strict=True):
             _require_agreement(theirs.detach(), own.detach(), winner.tolerance, autocast)
+    # The outputs get the original's layouts, since the code after them may take a view.
     layouts = [(each.dtype, each.stride()) for each in expected]
     as_they_are = layouts == [(each.dtype, each.stride()) for each in found]
     is_tuple = isinstance(result, tuple)
@@ -245,7 +257,7 @@ def _checked(
         if as_they_are and not is_tuple:
             return returned
         outputs = tuple(
-            _laid_out(each, *layout) for each, layout in zip(as_tuple(returned), layouts, strict=True)
+            laid_out(each, *layout) for each, layout in zip(as_tuple(returned), layouts, strict=True)
         )
         return outputs if is_tuple else outputs[0]
 
@@ -271,14 +283,6 @@ def rounding_limit(dtypes: Sequence[torch.dtype]) -> float:
         if torch.get_float32_matmul_precision() == "highest":
             return ROUNDING * max(map(tolerance_of, dtypes))
     return ROUNDING * max(map(tolerance_of, [*dtypes, torch.float16]))
-
-
-def _laid_out(tensor: Tensor, dtype: torch.dtype, strides: tuple[int, ...]) -> Tensor:
-    """As the model's own code returns it, since the code after it may take a view."""
-    steps = zip(tensor.shape, tensor.stride(), strides, strict=True)
-    if 0 in strides or all(size == 1 or have == want for size, have, want in steps):
-        return tensor.to(dtype)
-    return torch.empty_strided(tensor.shape, strides, dtype=dtype, device=tensor.device).copy_(tensor)
 
 
 def _layout(values: Any, tensors: list[Tensor]) -> tuple[Any, ...]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,10 +15,14 @@ from slurmbench._script.calls import ATTENTION, FUNCTIONS
 FOLDER = KERNELS / "attention"
 
 
-def mask_of(samples: Sequence[CapturedCall]) -> str | None:
-    """The built-in workload's axis `mask`, or None if these calls are not what its kernels compute."""
+def axes_of(samples: Sequence[CapturedCall]) -> dict[str, Any] | None:
+    """The axes that the built-in kernels read, or None if these calls are not what they compute."""
     first = samples[0]
-    if first.form["target"] != ATTENTION or list(first.inputs) != ["query", "key", "value"]:
+    if (
+        first.form["target"] != ATTENTION
+        or first.is_random
+        or list(first.inputs) != ["query", "key", "value"]
+    ):
         return None
     call = ast.parse(f"f({first.form['arguments']})", mode="eval").body
     assert isinstance(call, ast.Call)
@@ -28,22 +31,26 @@ def mask_of(samples: Sequence[CapturedCall]) -> str | None:
     given: dict[str, Any] = {
         name: node.value for name, node in nodes.items() if isinstance(node, ast.Constant)
     }
+    scale = given.get("scale")
+    if "scale" in nodes and ("scale" not in given or scale == 0):  # a negative number is no constant
+        return None
     for sample in samples:
-        (q, k, v), scale = (each["shape"] for each in sample.inputs.values()), given.get("scale")
+        q, k, v = (each["shape"] for each in sample.inputs.values())
         dtypes = {each["dtype"] for each in (*sample.inputs.values(), *sample.outputs)}
         if (
             dtypes not in ({"float16"}, {"bfloat16"})
             or not (len(q) == len(k) == 4 and k == v and q[0] == k[0] and q[2] <= k[2])
-            or (scale is not None and not math.isclose(scale, q[3] ** -0.5))
             # With fewer queries than keys, PyTorch's causal mask is not the same as ours.
             or (given.get("is_causal") and q[2] != k[2])
         ):
             return None
-    return "causal" if given.get("is_causal") else "none"
+    return {"mask": ["causal" if given.get("is_causal") else "none"]} | (
+        {"scale": float(scale)} if scale else {}
+    )
 
 
 def kernels_for(samples: Sequence[CapturedCall]) -> dict[str, dict[str, Any]]:
-    """Their declarations, for a kernels.yaml beside the workload."""
+    """The built-in kernels' declarations, for a kernels.yaml beside the workload."""
     declared = yaml.safe_load((FOLDER / "kernels.yaml").read_text(encoding="utf-8"))
     decodes = any(each.inputs["query"]["shape"][2] < each.inputs["key"]["shape"][2] for each in samples)
     names = ["cuda/tensor_core", "cuda/hopper", *(["cuda/decode"] if decodes else [])]

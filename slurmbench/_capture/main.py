@@ -10,13 +10,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from slurmbench._capture.observer import Node, Observer, Target
+from slurmbench._capture.observer import Node, Observer
 from slurmbench._capture.samples import CapturedCall
 from slurmbench._capture.trace import Elsewhere, calls_in, times_ms
 from slurmbench._capture.writing import unique, write_operation
 from slurmbench._model.errors import SlurmbenchError
 from slurmbench._model.script import OPERATIONS, STEP, Captured, OperationCost, ScriptReply, ScriptRequest
-from slurmbench._script.calls import Call, NotPlain
+from slurmbench._script.calls import Call, NotPlain, Target
+from slurmbench._script.functions import functions_called
 from slurmbench._script.profiling import profiled_step
 from slurmbench._script.serve import serve
 from slurmbench._script.steps import Script, Steps, whole_step
@@ -50,7 +51,9 @@ def _record(script: Script, request: ScriptRequest) -> Steps[tuple[float, list[G
     seconds = []
     for _ in range(WARM_UP_STEPS + TIMED_STEPS):
         seconds.append((yield from whole_step()).seconds)
-    observer = Observer()
+    with functions_called() as functions:
+        yield from whole_step()
+    observer = Observer(functions)
     with observer.watching():
         yield from whole_step()  # compiled code may compile again, and a backward pass may lag by a step
         groups = yield from _profile(script, observer)
@@ -59,6 +62,12 @@ def _record(script: Script, request: ScriptRequest) -> Steps[tuple[float, list[G
             group.reason = f"it is not among the {request.top} costliest; see --top"
         observer.listener = _Sampler(groups, request.max_bytes)
         yield from whole_step()
+    for group in ranked:
+        try:
+            for sample in group.samples.values():
+                sample.save_code()
+        except NotPlain as why:
+            group.reason, group.samples = str(why), {}
     return 1e3 * statistics.median(seconds[WARM_UP_STEPS:]), ranked
 
 
@@ -107,6 +116,7 @@ class _Sampler:
 
         def keep(result: Any) -> None:
             sample.note_result(result)
+            sample.is_random = node.is_random
             group.samples[node.point] = sample
             self.left -= sample.nbytes
             self.waiting_ms -= time_ms
@@ -141,6 +151,7 @@ def capture(script: Script, request: ScriptRequest) -> ScriptReply:
             cost.name = unique(group.name, [each.name for each in operations])
             write_operation(output / cost.name, cost.name, list(group.samples.values()), script.command.name)
             cost.config = f"{cost.name}/config.yaml"
+            cost.random = any(each.is_random for each in group.samples.values())
         else:
             cost.reason = group.reason or "the script did not call it again"
         (operations if cost.config else others).append(cost)

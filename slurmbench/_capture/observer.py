@@ -7,8 +7,9 @@ import functools
 import json
 import re
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -17,7 +18,8 @@ from torch.autograd.profiler import record_function
 from torch.nn.modules import module as modules
 
 from slurmbench._script import calls
-from slurmbench._script.calls import Call, NotPlain
+from slurmbench._script.calls import Call, NotPlain, Target
+from slurmbench._script.functions import redirected
 from slurmbench._script.patches import patched
 from slurmbench._workload.tensors import spec_of
 
@@ -29,7 +31,6 @@ LARGE = "it is the code between the parts of this module; move it into a module 
 _TRANSPARENT = (torch.nn.Linear, torch.nn.Identity, torch.nn.Dropout)
 _WHOLE_NUMBERS = re.compile(r"=[\d(), \[\]]+$")
 MOST_PARTS = 8
-Target = str | torch.nn.Module
 
 
 @dataclass(eq=False)
@@ -39,8 +40,9 @@ class Node:
     number: int
     name: str
     parent: Node | None
-    is_function: bool
+    is_torch_function: bool
     reason: str | None = None  # why it cannot be captured
+    is_random: bool = False
     operation: str = ""  # shared by the calls that one workload can hold
     point: str = ""  # shared by those that also have the same shapes and settings
     thread: int = field(default_factory=threading.get_ident)
@@ -58,11 +60,14 @@ Listener = Callable[[Node, Target, Call], Callable[[Any], None] | None]
 
 
 class Observer:
-    def __init__(self) -> None:
+    def __init__(self, functions: Iterable[FunctionType]) -> None:
+        """`functions` are the model's own free functions. Modules and torch's functions are always seen."""
+        self.functions = functions
         self.nodes: list[Node] = []
         self.listener: Listener | None = None
         self._open: list[Node] = []
         self._paused = False
+        self._pure: set[str] = set()  # the operations that were seen to have no side effect
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -77,17 +82,18 @@ class Observer:
             stack.enter_context(patched(modules.Module, "_call_impl", before))
             for name in calls.FUNCTIONS:
                 if hasattr(*calls.place_of(name)):
-                    stack.enter_context(patched(*calls.place_of(name), self._function(name)))
+                    wrapper = self._function(name, getattr(*calls.place_of(name)))
+                    stack.enter_context(patched(*calls.place_of(name), wrapper))
+            for function in self.functions:
+                stack.enter_context(redirected(function, functools.partial(self._function, function)))
             yield
 
-    def _function(self, name: str) -> Callable[..., Any]:
-        original = getattr(*calls.place_of(name))
-
+    def _function(self, target: Target, original: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(original)
         def function(*arguments: Any, **keywords: Any) -> Any:
             if torch.compiler.is_compiling():
                 return original(*arguments, **keywords)
-            return self._observed(name, original, arguments, keywords)
+            return self._observed(target, original, arguments, keywords)
 
         return function
 
@@ -104,9 +110,9 @@ class Observer:
         self, target: Target, run: Callable[..., Any], arguments: Sequence[Any], keywords: dict[str, Any]
     ) -> Any:
         parent = self._open[-1] if self._open else None
-        if self._paused or (parent and (parent.is_function or parent.reason == COMPILED)):
+        if self._paused or (parent and (parent.is_torch_function or parent.reason == COMPILED)):
             return run(*arguments, **keywords)
-        name = target.rpartition(".")[2] if isinstance(target, str) else type(target).__name__
+        name = calls.name_of(target).removesuffix("()").rpartition(".")[2]
         node = Node(len(self.nodes), name, parent, isinstance(target, str))
         self.nodes.append(node)
         with self._own_work():
@@ -115,7 +121,11 @@ class Observer:
             told = self.listener(node, target, call) if self.listener and call else None
         if target == calls.ATTENTION:  # people replace it by itself
             for outer in self._open:
-                outer.reason = outer.reason or LARGE
+                outer.reason = LARGE
+        if node.operation in self._pure:
+            aliases: dict[int, Tensor] = {}
+            arguments = _aliased(tuple(arguments), aliases)
+            keywords = {name: _aliased(value, aliases) for name, value in keywords.items()}
         first = torch._C._autograd._get_sequence_nr()
         self._open.append(node)
         try:
@@ -126,10 +136,31 @@ class Observer:
             node.autograd = range(first, torch._C._autograd._get_sequence_nr())
         with self._own_work():
             if call and before and not node.reason:
-                node.reason = _side_effect(before, _state(target, call)) or _unfit(result, call)
+                after = _state(target, call)
+                # A random module is taken apart, so that its other parts can still be replaced.
+                if node.is_torch_function:
+                    node.is_random = before.pop(RANDOM) != after.pop(RANDOM)
+                node.reason = _side_effect(before, after) or _unfit(result, call)
+                if not node.reason:
+                    self._pure.add(node.operation)
             if told and not node.reason:
                 told(result)
         return result
+
+
+def _aliased(value: Any, aliases: dict[int, Tensor]) -> Any:
+    """The value, with an alias in place of each activation in it.
+
+    Autograd sums the gradients of a tensor with several users, such as a residual, in whichever user comes
+    last. Behind an alias that sum happens outside the call, so its time does not count for the operation.
+    """
+    if type(value) in (tuple, list):
+        return type(value)(_aliased(each, aliases) for each in value)
+    if not isinstance(value, Tensor) or value.grad_fn is None or not torch.is_grad_enabled():
+        return value
+    if id(value) not in aliases:
+        aliases[id(value)] = torch.ops.aten.alias(value)
+    return aliases[id(value)]
 
 
 def _described(node: Node, target: Target, arguments: Sequence[Any], keywords: dict[str, Any]) -> Call | None:

@@ -1,24 +1,32 @@
-"""One real call of an operation: its tensors, and a copy of its module that has no weights."""
+"""One real call of an operation: its tensors, and its function or a copy of its module without weights."""
 
 from __future__ import annotations
 
 import copy
 import inspect
+import io
 import pickle
 import sys
 import textwrap
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import cloudpickle  # type: ignore[import-untyped]
 import torch
 from torch import Tensor
 
-from slurmbench._capture.observer import Target, gradients_of
+from slurmbench._capture.observer import gradients_of
 from slurmbench._host.userfiles import is_library
-from slurmbench._script.calls import Call, NotPlain, outputs_of
+from slurmbench._kernel import isolation
+from slurmbench._script.calls import Call, NotPlain, Target, outputs_of
 from slurmbench._workload.tensors import dtype_name
+
+# The workload spells out autocast and the direction, and the harness decides these others.
+_NOT_CARRIED = {"dtype", "device", "grad", "threads", "autocast_cpu", "autocast_cuda"}
+_USUAL_SWITCHES = isolation.switches()  # before the script has run
+_COPY_ERRORS = (pickle.PicklingError, TypeError, AttributeError, RuntimeError)
 
 
 @dataclass
@@ -30,9 +38,12 @@ class CapturedCall:
     device: str
     inputs: dict[str, dict[str, Any]]  # as captured.inputs takes them
     values: dict[str, Tensor]  # those that are saved
-    module: bytes | None
-    source: str  # of a module's forward method
-    outputs: list[dict[str, Any]]
+    switches: dict[str, Any]  # those of torch that the script has changed, such as TF32
+    code: FunctionType | torch.nn.Module | None  # None for a function of torch's
+    outputs: list[dict[str, Any]] = field(default_factory=list)
+    is_random: bool = False
+    pickle: bytes | None = None  # of `code`
+    source: str = ""
     count: int = 1  # of such calls in a step
 
     @classmethod
@@ -48,14 +59,25 @@ class CapturedCall:
                 inputs[name]["normal"] = (float(f"{mean.item():.3g}"), float(f"{spread.item():.3g}"))
             else:
                 raise NotPlain(f"{name} cannot be drawn at random, and saving it would pass --max-size")
-        module = target if isinstance(target, torch.nn.Module) else None
+        switches = {
+            name: value
+            for name, value in isolation.switches().items()
+            if name not in _NOT_CARRIED and value != _USUAL_SWITCHES[name]
+        }
         device = next(iter(call.tensors.values())).device.type
         return cls(
-            *(call.form, call.state, call.settings, gradients_of(call), device, inputs, values),
-            module=None if module is None else _pickled(module),
-            source="" if module is None else _source(module),
-            outputs=[],
+            *(call.form, call.state, call.settings, gradients_of(call), device, inputs, values, switches),
+            code=None if isinstance(target, str) else _without_weights(target),
         )
+
+    def save_code(self) -> None:
+        """Call it once the observer has stopped, or its hooks would be saved too. Raises NotPlain."""
+        if self.code is not None:
+            self.pickle, self.source = _pickled(self.code), _source(self.code)
+
+    @property
+    def is_module(self) -> bool:
+        return isinstance(self.code, torch.nn.Module)
 
     @property
     def nbytes(self) -> int:
@@ -85,34 +107,52 @@ def _can_be_drawn(tensor: Tensor) -> bool:
     return bool(tensor.detach().abs().max() < torch.finfo(tensor.dtype).max / 2)
 
 
-def _pickled(module: torch.nn.Module) -> bytes:
-    """The user's own classes are stored whole, since importing a script would run it."""
-    held = (*module.parameters(), *module.buffers())
+def _without_weights(code: FunctionType | torch.nn.Module) -> FunctionType | torch.nn.Module:
+    if isinstance(code, FunctionType):
+        return code
+    held = (*code.parameters(), *code.buffers())
+    try:
+        bare = copy.deepcopy(code, {id(each): torch.empty_like(each, device="meta") for each in held})
+    except _COPY_ERRORS as error:
+        raise NotPlain(f"its module cannot be copied: {error}") from None
+    bare._forward_hooks.clear()
+    bare._forward_pre_hooks.clear()
+    return bare
+
+
+class _CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, Tensor) and not value.is_meta:
+            raise NotPlain("its code holds a tensor that is no argument, parameter or buffer")
+        return super().reducer_override(value)
+
+
+def _pickled(code: FunctionType | torch.nn.Module) -> bytes:
+    """The user's own classes and functions are stored whole, since importing a script would run it."""
     own = [
         each
         for name, each in list(sys.modules.items())
-        if isinstance(file := getattr(each, "__dict__", {}).get("__file__"), str)
+        if isinstance(path := getattr(each, "__dict__", {}).get("__file__"), str)
         and each.__name__ == name
         and name.partition(".")[0] not in ("slurmbench", "torch", "__main__")
-        and "site-packages" not in file
-        and not is_library(Path(file))
+        and "site-packages" not in path
+        and not is_library(Path(path))
     ]
     for each in own:
         cloudpickle.register_pickle_by_value(each)
     try:
-        bare = copy.deepcopy(module, {id(each): torch.empty_like(each, device="meta") for each in held})
-        bare._forward_hooks.clear()
-        bare._forward_pre_hooks.clear()
-        return bytes(cloudpickle.dumps(bare))
-    except (pickle.PicklingError, TypeError, AttributeError, RuntimeError) as error:
-        raise NotPlain(f"its module cannot be copied: {error}") from None
+        _CodePickler(file := io.BytesIO()).dump(code)
+        return file.getvalue()
+    except _COPY_ERRORS as error:
+        raise NotPlain(f"its code cannot be saved: {error}") from None
     finally:
         for each in own:
             cloudpickle.unregister_pickle_by_value(each)
 
 
-def _source(module: torch.nn.Module) -> str:
+def _source(code: FunctionType | torch.nn.Module) -> str:
+    heading, function = ("", code) if isinstance(code, FunctionType) else (str(code), type(code).forward)
     try:
-        return f"{module}\n\n{textwrap.dedent(inspect.getsource(type(module).forward))}"
+        return f"{heading}\n\n{textwrap.dedent(inspect.getsource(function))}".strip()
     except (OSError, TypeError):
-        return str(module)
+        return heading

@@ -14,6 +14,7 @@ import yaml
 
 from slurmbench._capture import attention
 from slurmbench._capture.samples import CapturedCall
+from slurmbench._script.calls import ATTENTION
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).parent),
@@ -41,8 +42,8 @@ def write_operation(folder: Path, name: str, samples: list[CapturedCall], script
             "count": sample.count,
         }
         safetensors.torch.save_file(sample.values, folder / f"{label}.safetensors")
-        if sample.module:
-            (folder / f"{label}.module").write_bytes(sample.module)
+        if sample.pickle:
+            (folder / f"{label}.module").write_bytes(sample.pickle)
     first = samples[0]
     facts: dict[str, Any] = {
         "name": name,
@@ -52,13 +53,21 @@ def write_operation(folder: Path, name: str, samples: list[CapturedCall], script
         "tensors": ", ".join(first.inputs),
     }
     facts["gradients"] = [name for name in first.inputs if any(name in each.gradients for each in samples)]
-    facts["mask"] = mask = attention.mask_of(samples) if first.device == "cuda" else None
-    facts["kernels"] = kernels = attention.kernels_for(samples) if mask else {}
+    facts["is_attention"] = first.form["target"] == ATTENTION
+    facts["axes"] = axes = attention.axes_of(samples) if first.device == "cuda" else None
+    facts["kernels"] = kernels = attention.kernels_for(samples) if axes else {}
+    facts["tf32"] = _uses_tf32(first)
     if kernels:
         (folder / "kernels.yaml").write_text(yaml.safe_dump(kernels, sort_keys=False), encoding="utf-8")
     for file in ("workload.py", "config.yaml"):
         text = _TEMPLATES.get_template(f"{file}.jinja").render(facts)
         (folder / file).write_text(text, encoding="utf-8")
+
+
+def _uses_tf32(sample: CapturedCall) -> bool:
+    """Whether the script lets this call multiply float32 in TF32."""
+    has_float32 = any(each["dtype"] == "float32" for each in sample.inputs.values())
+    return has_float32 and not sample.form["autocast"] and "matmul" in sample.switches
 
 
 def _label(sample: CapturedCall) -> str:

@@ -13,7 +13,7 @@ import math
 import statistics
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -124,14 +124,23 @@ def _replaced(owner: Any, before: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-@contextlib.contextmanager
-def applied(wanted: State) -> Iterator[State]:
-    """Applies a state, and undoes every change on leaving. What it yields then holds those changes."""
-    switches = {name: get() for name, (get, _) in _SWITCHES.items()}
-    namespaces = [vars(owner).copy() for owner in _WATCHED]
+def switches() -> dict[str, Any]:
+    """The present value of each of torch's switches."""
+    return {name: get() for name, (get, _) in _SWITCHES.items()}
+
+
+def set_switches(wanted: Mapping[Any, Any]) -> None:
     for name, (get, put) in _SWITCHES.items():
         if name in wanted and wanted[name] != get():
             put(wanted[name])
+
+
+@contextlib.contextmanager
+def applied(wanted: State) -> Iterator[State]:
+    """Applies a state, and undoes every change on leaving. What it yields then holds those changes."""
+    usual = switches()
+    namespaces = [vars(owner).copy() for owner in _WATCHED]
+    set_switches(wanted)
     replace_attributes(wanted)
     differed: State = {}
     try:
@@ -141,10 +150,9 @@ def applied(wanted: State) -> Iterator[State]:
             for name, value in _replaced(owner, before).items():
                 differed[owner, name] = value
                 setattr(owner, name, before[name]) if name in before else delattr(owner, name)
-        differed |= {name: now for name, (get, _) in _SWITCHES.items() if (now := get()) != switches[name]}
-        for name, (get, put) in _SWITCHES.items() if differed else ():
-            if get() != switches[name]:
-                put(switches[name])
+        differed |= {name: now for name, now in switches().items() if now != usual[name]}
+        if differed:
+            set_switches(usual)
 
 
 @functools.cache

@@ -28,6 +28,7 @@ class OperationCost(BaseModel):
     calls: float
     max_speedup: float  # of the step, if the operation took no time
     config: str | None = None
+    random: bool = False  # it draws random numbers, so its variants are timed but cannot be checked
     reason: str | None = None  # why it has no config
 
 

@@ -21,6 +21,9 @@ def captured_lines(found: Captured, output: Path) -> list[str]:
     ]
     if rows:
         lines += ["", *_aligned([["operation", "share", "ms", "calls", "step gains at most"], *rows])]
+    if random := [each.name for each in found.operations if each.random]:
+        said = "These draw random numbers, so their variants are timed, but neither checked nor applied"
+        lines += ["", f"{said}: {', '.join(random)}."]
     if others := [each for each in found.not_captured if each.share >= LEAST_SHARE]:
         lines += [
             "",

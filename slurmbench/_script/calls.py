@@ -1,4 +1,4 @@
-"""A call of a module or a torch function, described as a function of tensors.
+"""A call of a module or a function, described as a function of tensors.
 
 `capture` writes the description into a workload, and `apply` knows the operation again by it.
 """
@@ -11,13 +11,16 @@ import inspect
 import keyword
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from types import FunctionType
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
+from slurmbench._script.functions import as_written, globals_read
 from slurmbench._workload.tensors import dtype_name
 
 _CONVOLUTION = "input weight bias stride padding dilation groups"
@@ -36,22 +39,42 @@ FUNCTIONS = {f"torch.nn.functional.{name}": names for name, names in _FUNCTIONAL
     f"torch.{name}": names for name, names in _TORCH.items()
 }
 ATTENTION = "torch.nn.functional.scaled_dot_product_attention"
-_TAKEN = {"point", "torch", "captured", "device", "module"}  # names that the workload's own code needs
+# A tensor cannot have these names, which the workload's own code needs.
+_TAKEN = {"point", "torch", "captured", "device", "module", "function", "own_code"}
 _MODULE_OWN = set(vars(torch.nn.Module())) | {"forward"}
+# What is called: one of FUNCTIONS by its name, a free function of the model's, or a module.
+Target = str | FunctionType | torch.nn.Module
 
 
 class NotPlain(Exception):
     """The call is no function of tensors. The message says why."""
 
 
+class Setting(NamedTuple):
+    """A plain attribute of a module, or a plain global of a function, as it was during a call."""
+
+    text: str  # such as eps=1e-05
+    holder: dict[str, Any]
+    name: str
+    value: Any
+
+    def has_changed(self) -> bool:
+        now = self.holder.get(self.name)
+        return now is not self.value and (type(now) is not type(self.value) or now != self.value)
+
+
 @dataclass
 class Call:
-    target: str  # a function's full name, or a module's class
+    target: str  # as `name_of` gives it
     arguments: str  # as Python source, in which each tensor is its name
     tensors: dict[str, Tensor]  # its arguments, then a module's parameters and buffers
     state: dict[str, str]  # for those of a module: the name here, by the name in the module
-    settings: list[str]  # a module's plain attributes, such as eps=1e-05
+    live_settings: list[Setting]
     autocast: str | None
+
+    @property
+    def settings(self) -> list[str]:
+        return [each.text for each in self.live_settings]
 
     @property
     def form(self) -> dict[str, Any]:
@@ -70,9 +93,14 @@ def place_of(function: str) -> tuple[Any, str]:
     return torch if owner == "torch" else torch.nn.functional, name
 
 
-def class_name(kind: type) -> str:
-    """Without its module, which is `__main__` when a script is run and another when it is imported."""
-    return kind.__qualname__
+def name_of(target: Target) -> str:
+    """The name by which a workload knows its operation.
+
+    It leaves out the Python module, which is `__main__` when a script is run and another when it is imported.
+    """
+    if isinstance(target, str):
+        return target
+    return f"{target.__name__}()" if isinstance(target, FunctionType) else type(target).__qualname__
 
 
 def autocast_dtype(device_type: str) -> torch.dtype | None:
@@ -80,10 +108,12 @@ def autocast_dtype(device_type: str) -> torch.dtype | None:
     return torch.get_autocast_dtype(device_type) if known else None
 
 
-def describe(target: str | torch.nn.Module, arguments: Sequence[Any], keywords: dict[str, Any]) -> Call:
-    """Raises NotPlain."""
+def describe(target: Target, arguments: Sequence[Any], keywords: dict[str, Any]) -> Call:
+    """Describes one call of the target. Raises NotPlain."""
     if isinstance(target, str):
         names = FUNCTIONS[target].split() or _argument_names(getattr(*place_of(target)))
+    elif isinstance(target, FunctionType):
+        names = _argument_names(as_written(target))
     else:
         names = _argument_names(type(target).forward)[1:]
     tensors: dict[str, Tensor] = {}
@@ -94,18 +124,26 @@ def describe(target: str | torch.nn.Module, arguments: Sequence[Any], keywords: 
     for name in sorted(keywords, key=lambda name: names.index(name) if name in names else len(names)):
         parts.append(f"{name}={_source(keywords[name], name, tensors)}")
     state, settings = {}, []
-    if not isinstance(target, str):
+    if isinstance(target, FunctionType):
+        settings = list(_globals_of(target))
+    elif not isinstance(target, str):
         held = (*target.named_parameters(), *target.named_buffers())
         state = {name: _source(tensor, name, tensors) for name, tensor in held}
-        settings = settings_of(target)
+        settings = list(_attributes_of(target))
     if len(devices := {each.device for each in tensors.values()}) != 1:
         raise NotPlain("its tensors are on several devices" if devices else "it takes no tensor")
     autocast = autocast_dtype(devices.pop().type)
-    name = target if isinstance(target, str) else class_name(type(target))
-    return Call(name, ", ".join(parts), tensors, state, settings, dtype_name(autocast) if autocast else None)
+    return Call(
+        name_of(target),
+        ", ".join(parts),
+        tensors,
+        state,
+        settings,
+        dtype_name(autocast) if autocast else None,
+    )
 
 
-@functools.cache
+@functools.lru_cache(maxsize=256)
 def _argument_names(function: Callable[..., Any]) -> list[str]:
     with contextlib.suppress(TypeError, ValueError):
         found = inspect.signature(function).parameters.values()
@@ -139,25 +177,32 @@ def _source(value: Any, name: str, tensors: dict[str, Tensor]) -> str:
     raise NotPlain(f"its argument {name} is a {type(value).__name__}, not a tensor or a plain value")
 
 
-def settings_of(module: torch.nn.Module) -> list[str]:
+def _attributes_of(module: torch.nn.Module) -> Iterator[Setting]:
     """What tells two modules of one class apart: their parts' classes, and their plain attributes."""
-    found = []
     for path, part in module.named_modules():
-        prefix = f"{path}." if path else ""
-        found += [f"{path}: {type(part).__name__}"] if path else []
-        for name, value in vars(part).items():
-            if name == "training" and _depends_on_mode(part):
-                found.append(f"{prefix}training={value}")
-            elif name in _MODULE_OWN or name.startswith("_"):
+        prefix, held = f"{path}." if path else "", vars(part)
+        if path:
+            yield Setting(f"{path}: {type(part).__name__}", {}, path, None)
+        for name, value in held.items():
+            if name.startswith("_") or (
+                name in _MODULE_OWN and not (name == "training" and _depends_on_mode(part))
+            ):
                 continue
-            elif inspect.isroutine(value):
-                found.append(f"{prefix}{name}={value.__name__}")
-            elif isinstance(value, Tensor):
+            if isinstance(value, Tensor):
                 raise NotPlain(f"it holds the tensor {prefix}{name}, which is no parameter or buffer")
-            else:
-                with contextlib.suppress(NotPlain):
-                    found.append(f"{prefix}{name}={_source(value, name, {})}")
-    return found
+            with contextlib.suppress(NotPlain):
+                text = value.__name__ if inspect.isroutine(value) else _source(value, name, {})
+                yield Setting(f"{prefix}{name}={text}", held, name, value)
+
+
+def _globals_of(function: FunctionType) -> Iterator[Setting]:
+    """The plain global values that the function reads."""
+    for name in globals_read(function):
+        value = function.__globals__[name]
+        if any(isinstance(each, Tensor | torch.nn.Module) for each in tree_leaves(value)):
+            raise NotPlain(f"it reads tensors from the global {name}, and not from its arguments")
+        with contextlib.suppress(NotPlain):
+            yield Setting(f"{name}={_source(value, name, {})}", function.__globals__, name, value)
 
 
 def _depends_on_mode(module: torch.nn.Module) -> bool:
@@ -166,7 +211,7 @@ def _depends_on_mode(module: torch.nn.Module) -> bool:
 
 
 def outputs_of(result: Any) -> tuple[Tensor, ...]:
-    """Raises NotPlain."""
+    """The tensors that a call returned. Raises NotPlain."""
     found = result if type(result) is tuple else (result,)
     if not found or not all(type(each) is Tensor for each in found):
         raise NotPlain("it returns something other than a tensor or a tuple of tensors")

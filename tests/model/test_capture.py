@@ -62,12 +62,12 @@ def test_one_call_of_inference_under_autocast(tmp_path):
     write(tmp_path, "layers.py", LAYERS)
     done = capture(tmp_path, "--max-size", "0", "--output", "out", "--", "python", "infer.py", "24")
     assert done.returncode == 0, done.stderr
-    (gated,) = json.loads((tmp_path / "out/operations.json").read_text())
+    operations = {each["name"]: each for each in json.loads((tmp_path / "out/operations.json").read_text())}
+    assert {name: each["random"] for name, each in operations.items()} == {"Gated": False, "dropout": True}
     reasons = {
         e["name"]: e["reason"] for e in json.loads((tmp_path / "out/step.json").read_text())["not_captured"]
     }
     assert "attribute seen" in reasons["Counter"] and "options is a range" in reasons["Odd"]
-    assert "random" in reasons["dropout"]
     workload = (tmp_path / "out/Gated/workload.py").read_text()
     for fact in (
         "(x, up_weight, up_bias, shift)",
@@ -78,8 +78,9 @@ def test_one_call_of_inference_under_autocast(tmp_path):
     ):
         assert fact in workload
     (tmp_path / "layers.py").unlink()
-    (row,) = measure(tmp_path, tmp_path / "out" / gated["config"], QUICK)
-    assert (row["status"], row["direction"]) == ("ok", "forward"), row["detail"]
+    for name, status in {"Gated": "ok", "dropout": "unchecked"}.items():
+        (row,) = measure(tmp_path, tmp_path / "out" / operations[name]["config"], QUICK)
+        assert (row["status"], row["direction"]) == (status, "forward"), row["detail"]
 
 
 @pytest.mark.parametrize(
@@ -116,7 +117,8 @@ def test_bad_arguments(tmp_path, words, said):
     [
         ({"is_causal": True}, 8, True),
         ({"scale": 0.25}, 1, True),
-        ({"scale": 1.0}, 8, False),
+        ({"scale": 1.0, "is_causal": True}, 8, True),
+        ({"scale": -1.0}, 8, False),
         ({"is_causal": True}, 2, False),
     ],
 )
