@@ -1,6 +1,7 @@
 // An attention call's values, unpacked. Shared by the CPU and CUDA kernels.
 #pragma once
 
+#include <float.h>
 #include <math.h>
 #include <slurmbench.h>
 
@@ -37,9 +38,10 @@ inline bool wants_backward(const sb_call* call) {
 }
 
 // What multiplies Q K^T: the axis `scale`, or by default 1 / sqrt(head_dim).
+// It is never rounded to 0, which would turn a masked score of minus infinity into NaN.
 inline float scale_of(const sb_call* call, int head_dim) {
     const double given = sb_number(call, "scale");
-    return float(given > 0 ? given : 1 / sqrt(double(head_dim)));
+    return float(given > 0 ? fmax(given, FLT_MIN) : 1 / sqrt(double(head_dim)));
 }
 
 // The axes `mask` and `window`, for sequences of up to seq_len keys.
