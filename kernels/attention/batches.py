@@ -41,6 +41,10 @@ def validate(point: Point) -> None:
     dense.validate(_DENSE_AXES | point)
 
 
+def cautions(points: list[Point]) -> Iterator[str]:
+    return dense.cautions(points)
+
+
 def key_lengths(point: Point) -> list[int]:
     """The same for a point in every run, whatever its seed."""
     batch, longest = point["batch"], point["seq_len"]

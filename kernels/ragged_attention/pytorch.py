@@ -13,7 +13,7 @@ from torch import Tensor
 from slurmbench import Unsupported
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "attention"))
-import pytorch as dense
+import pytorch as dense  # the file of that folder, not this one
 
 Attention = Callable[..., Tensor]
 Point = dict[str, Any]
@@ -70,7 +70,7 @@ def varlen(
         raise Unsupported("cuDNN's operator has no window, and takes fewer queries to be the first positions")
 
     def attention(q: Tensor, k: Tensor, v: Tensor, *starts: Tensor) -> Any:
-        k, v = _SpareRows.apply(k, used), _SpareRows.apply(v, used)
+        k, v = (_SpareRows.apply(each, used) for each in (k, v))  # type: ignore[no-untyped-call]
         if backend == "cudnn":
             return torch.ops.aten._cudnn_attention_forward(
                 q, k, v, None, *starts, *longest, q.requires_grad, 0.0, causal, False, scale=scale

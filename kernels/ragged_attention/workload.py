@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "attention"))
 import batches
-from workload import cautions as cautions
 
 if TYPE_CHECKING:
     from torch import Tensor, device
@@ -28,7 +27,7 @@ AXES = batches.AXES | {
 }
 SPARE_ROWS = 8
 
-validate = batches.validate
+validate, cautions = batches.validate, batches.cautions
 
 
 def _lengths(point: Point) -> batches.Lengths:

@@ -78,7 +78,8 @@ def _described(specs: Sequence[Spec]) -> ctypes.Array[_Tensor]:
 
 
 def _strides(specs: Sequence[Spec]) -> ctypes.Array[ctypes.Array[c_int64]]:
-    return (c_int64 * MAX_DIMS * len(specs))(*(spec.all_strides[:MAX_DIMS] for spec in specs))
+    row = c_int64 * MAX_DIMS
+    return (row * len(specs))(*(row(*spec.all_strides[:MAX_DIMS]) for spec in specs))
 
 
 def _gpu_count() -> int:
