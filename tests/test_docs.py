@@ -20,7 +20,7 @@ from slurmbench._model.slurm import Slurm
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 FENCE = re.compile(r"(?ms)^```(\w*)\n(.*?)^```")
-QUOTED_FILE = re.compile(r"# (examples/\S+)\n(.*)", re.DOTALL)
+QUOTED_FILE = re.compile(r"(?:#|//) (examples/\S+)\n(.*)", re.DOTALL)
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -39,7 +39,8 @@ def anchors(page):
 
 @each_page
 def test_links_lead_somewhere(page):
-    for target in re.findall(r"\]\(([^):]+)\)", FENCE.sub("", text(page))):
+    prose = FENCE.sub("", text(page))
+    for target in re.findall(r"\]\(([^):]+)\)", prose) + re.findall(r'<img src="([^"]+)"', prose):
         file, _, anchor = target.partition("#")
         linked = page.parent / file if file else page
         assert linked.exists(), target
@@ -60,7 +61,7 @@ def test_commands_parse(page):
 
 @each_page
 def test_yaml_and_quoted_files(page, tmp_path):
-    for block in blocks(page, "python", "yaml"):
+    for block in blocks(page, "python", "yaml", "cuda"):
         if quoted := QUOTED_FILE.match(block):
             assert quoted[2] == text(ROOT / quoted[1])
     for block in (block for block in blocks(page, "yaml") if not QUOTED_FILE.match(block)):
@@ -86,10 +87,14 @@ def test_the_readmes_variants_fit_the_starter(tmp_path):
         "examples/triton/flash.py",
     ):
         shutil.copy(ROOT / file, tmp_path)
-    shutil.copytree(ROOT / "examples/command", tmp_path / "program")
+    write(
+        tmp_path,
+        "mine.cu",
+        "__global__ void attend(const float*, const float*, const float*, float*, int, int) {}",
+    )
     (block,) = blocks(ROOT / "README.md", "yaml")
     sweep = read_sweep(write(tmp_path, "config.yaml", "grid: {seq_len: 8, head_dim: 8}\n" + block))
-    assert [case.variant for case in sweep.cases] == ["ext", "triton", "triton", "program"]
+    assert [case.variant for case in sweep.cases] == ["mine", "triton", "triton", "ext"]
 
 
 def test_the_readmes_bench():
