@@ -73,7 +73,7 @@ def _causes(untimed: pd.DataFrame) -> list[tuple[str, str, str]]:
 
 def _name(label: str, revision: str, count: int) -> str:
     name = f"{label} at {revision}" if revision else label
-    return f"{name} and {count - 1:,} more of its search's trials" if count > 1 else name
+    return f"{count:,} trials, such as {name}" if count > 1 else name
 
 
 def _selection(case: Any) -> list[str]:

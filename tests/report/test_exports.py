@@ -13,6 +13,7 @@ from slurmbench._analysis import words
 from slurmbench._report import exports
 from slurmbench._report.table import Column, Table
 from slurmbench._report.tables import across, cases, summary
+from slurmbench._report.tables.launches import launches
 
 
 def of_text(text):
@@ -131,3 +132,18 @@ def test_sustained_load_preparation_and_autotuning_are_shown_where_present():
         "sustained": "ms",
         "energy": "J",
     }
+
+
+def test_launches_can_be_filtered_by_the_dtype_of_their_case():
+    point = {"n": 1, "dtype": "float32"}
+    rows = [case("wide", 2, point), case("half", 1, point, override={"dtype": "float16"})]
+    metrics = [
+        (row["case_id"], "trace", launch, "k", name, name, 0.5, "")
+        for row, count in zip(rows, (2, 1), strict=True)
+        for launch in range(count)
+        for name in ("duration", "time_share")
+    ]
+    (table,) = launches(part(rows, metrics=metrics))
+    known = {column.title: column.cells for column in table.unshown}
+    assert (known["dtype"], known["status"]) == (["float32", "float32", "float16"], ["ok"] * 3)
+    assert "time (ms)" not in known  # a filter on time means the launch's own

@@ -61,8 +61,8 @@ def test_failed_settings_are_summarised():
     run = part(one_param([1, 2, *["build_failed"] * 30, *["incorrect"] * 8]), **TUNED)
     failures = table(run, "failures")
     assert failures["variant"] == [
-        "v (tile=32) and 7 more of its search's trials",
-        "v (tile=2) and 29 more of its search's trials",
+        "8 trials, such as v (tile=32)",
+        "30 trials, such as v (tile=2)",
     ]
     (trial,) = run.cases.loc[run.cases["setting"] == "tile=32", "case_id"]
     assert failures["command"][0].endswith(f"""--set 'variants.v.params={{"tile": 32}}' --case {trial}""")

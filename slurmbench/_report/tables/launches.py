@@ -10,10 +10,7 @@ from slurmbench._analysis import words
 from slurmbench._analysis.parts import Part
 from slurmbench._model.columns import METRICS
 from slurmbench._report.table import Column, Table
-from slurmbench._report.tables.columns import (
-    TIME_DIGITS,
-    of_numbers,
-)
+from slurmbench._report.tables.columns import TIME_DIGITS, for_filters, of_numbers
 
 
 def launches(part: Part) -> Iterator[Table]:
@@ -33,7 +30,8 @@ def launches(part: Part) -> Iterator[Table]:
             of_numbers(wide, "time (ms)", "duration", TIME_DIGITS, 1e-3),
             of_numbers(wide, "share (%)", "time_share", unit=0.01),
         ]
-        yield Table("launches", "Launches", f"The kernels that one call launches{where}.", columns, keys=2)
+        caption = f"The kernels that one call launches{where}."
+        yield Table("launches", "Launches", caption, columns, keys=2, unshown=_of_cases(part, largest, wide))
     native = rows[rows["metric"].isin(part.manifest.profile.metrics)]
     native = native[~native["metric"].isin(METRICS)]
     if not native.empty:
@@ -42,7 +40,15 @@ def launches(part: Part) -> Iterator[Table]:
         )
         columns = [*_launch_keys(native), metric, of_numbers(native, "value", "value", TIME_DIGITS), unit]
         caption = f"The profiler's own metrics{where}. metrics.parquet has every point."
-        yield Table("native", "Native metrics", caption, columns, keys=2)
+        yield Table(
+            "native", "Native metrics", caption, columns, keys=2, unshown=_of_cases(part, largest, native)
+        )
+
+
+def _of_cases(part: Part, cases: pd.DataFrame, launches: pd.DataFrame) -> list[Column]:
+    """What the page's filter knows of each launch's case. A filter on time means the launch's own."""
+    columns = for_filters(part, launches[["label"]].merge(cases, how="left"))
+    return [column for column in columns if column.key != "time_ms"]
 
 
 def _launch_keys(rows: pd.DataFrame) -> list[Column]:
