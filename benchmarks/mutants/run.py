@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 from benchmarks.mutants.corpus import ORIGINAL, Entry, Variant, read_corpus, variants_of
-from benchmarks.mutants.summary import CAUGHT, LEFT_OUT, Row, read_rows, summarise
+from benchmarks.mutants.summary import CAUGHT, LEFT_OUT, NO_VERDICT, Row, read_rows, summarise
 from benchmarks.mutants.trial import COLUMNS, Trial
 
 ORACLE_COLUMNS = ("equivalent", "differs", "error", "assert_close")
@@ -27,7 +27,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--seed", type=int, default=0, help="chooses the mutants")
     add("--only", nargs="+", default=["*"], metavar="KERNEL", help="names or glob patterns")
     add("--earlier", type=Path, nargs="+", default=[], metavar="CSV", help="reuse their word on equivalence")
-    add("--survivors", action="store_true", help="run only what --earlier did not catch, accept or reach")
+    add("--survivors", action="store_true", help="leave out the mutants that --earlier caught")
+    add("--resume", type=Path, nargs="+", default=[], metavar="CSV", help="leave out what these have judged")
     add("--budget", type=float, default=3600, help="seconds after which to stop and report what is done")
     add("--jobs", type=int, default=len(os.sched_getaffinity(0)), help="kernels to try side by side")
     add("--device", choices=["cuda", "cpu"], default="cuda")
@@ -38,16 +39,25 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def is_settled(row: Row) -> bool:
-    if row["variant"] == ORIGINAL:
-        return row["status"] == "ok" and not row["note"]
-    return row["status"] in CAUGHT or row["equivalent"] in LEFT_OUT
+def is_judged(row: Row) -> bool:
+    """A row that still waits for the sanitizer has no final verdict."""
+    return row["status"] not in NO_VERDICT and "unsanitized" not in row["flags"].split()
+
+
+def same_variants(rows: dict[tuple[str, str], Row], entry: Entry, variants: list[Variant]) -> dict[str, Row]:
+    """By name, those of the rows that are of these very variants."""
+    found = {}
+    for variant in variants:
+        row = rows.get((entry.name, variant.name))
+        if row and (row["old"], row["new"]) == (variant.old, variant.new):
+            found[variant.name] = row
+    return found
 
 
 def main() -> None:
     arguments = parse_arguments()
     started = time.monotonic()
-    earlier = read_rows(*arguments.earlier)
+    earlier, resumed = read_rows(*arguments.earlier, *arguments.resume), read_rows(*arguments.resume)
     entries = [
         entry
         for entry in read_corpus(arguments.corpus.resolve())
@@ -55,21 +65,18 @@ def main() -> None:
     ]
     if not entries:
         raise SystemExit(f"{arguments.corpus} has no KERNEL/entry.yaml that matches")
-    entries.sort(key=lambda entry: not entry.is_native)  # they take longest, so they go first
-
-    def earlier_row(entry: Entry, variant: Variant) -> Row | None:
-        row = earlier.get((entry.name, variant.name))
-        return row if row and (row["old"], row["new"]) == (variant.old, variant.new) else None
+    entries.sort(key=lambda entry: entry.is_native)  # Triton kernels take longest, so they go first
 
     def try_entry(entry: Entry, scratch: Path) -> tuple[list[Row], str]:
         variants = variants_of(entry, arguments.mutants, arguments.seed)
-        known = {variant.name: row for variant in variants if (row := earlier_row(entry, variant))}
+        known = same_variants(earlier, entry, variants)
+        done = {name for name, row in same_variants(resumed, entry, variants).items() if is_judged(row)}
         if arguments.survivors:
-            settled = {name for name, row in known.items() if is_settled(row)}
-            if len(settled) == len(variants):
-                return [], ""
-            if ORIGINAL in settled:
-                variants = [each for each in variants if each.name == ORIGINAL or each.name not in settled]
+            done |= {name for name, row in known.items() if name != ORIGINAL and row["status"] in CAUGHT}
+        left_out = {name for name, row in known.items() if row["equivalent"] in LEFT_OUT}
+        if done and len(done | left_out) == len(variants):
+            return [], ""
+        variants = [each for each in variants if each.name == ORIGINAL or each.name not in done]
         trial = Trial(entry, variants, scratch / entry.name, arguments.device, started + arguments.budget)
         for name in known.keys() & trial.rows.keys():
             trial.rows[name].update({column: known[name][column] for column in ORACLE_COLUMNS})
@@ -78,7 +85,7 @@ def main() -> None:
         for step in ("oracle", "slurmbench"):
             try:
                 if step == "slurmbench":
-                    trial.judge(arguments.set)
+                    trial.judge(arguments.set, with_original=ORIGINAL not in done)
                 elif any(not row["equivalent"] for name, row in trial.rows.items() if name != ORIGINAL):
                     trial.find_equivalents()
             except TimeoutError:

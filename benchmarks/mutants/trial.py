@@ -145,15 +145,17 @@ class Trial:
                 raise RuntimeError(f"{tool} did not finish: {report[:400]}")
         return faulty
 
-    def judge(self, settings: list[str]) -> None:
+    def judge(self, settings: list[str], with_original: bool) -> None:
         """Runs slurmbench on the original and on every mutant that computes something else."""
         variants = {}
         for name, row in self.rows.items():
-            if name == ORIGINAL or row["equivalent"] == "no":
+            if with_original if name == ORIGINAL else row["equivalent"] == "no":
                 own = {"python": f"adapter_{name}.py:run"}
                 if self.entry.is_native:
                     own = {"sources": source_name(self.entry, name)}
                 variants[name] = self.entry.variant | own | {"device": self.device}
+        if not variants:
+            return
         config = {
             "workload": "workload.py",
             "grid": self.entry.grid,
