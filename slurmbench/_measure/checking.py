@@ -126,7 +126,8 @@ class Checker:
         if self.ranks.any(self.bound.overwritten):
             self.bound.require_forward_pass_to_keep_inputs()
         if self.enabled and not self.validator.unjudged:
-            table = harder_inputs(self.problem, short_type=self.validator.is_short_type)
+            imprecise = self.ranks.any(Flag.IMPRECISE in self.validator.flags)
+            table = harder_inputs(self.problem, short_type=self.validator.is_short_type, imprecise=imprecise)
             for harder in self.ranks.common(table, key=lambda each: each.about):
                 # By the quickest call, so that neither a compilation nor a busy moment cuts the checks short.
                 spent = (len(self.calls) - 1) * min(each.wall for each in self.calls)

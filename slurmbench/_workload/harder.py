@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import math
 from collections.abc import Callable, Iterator
@@ -11,6 +12,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from slurmbench._model.errors import WorkloadError
 from slurmbench._model.status import Direction
 from slurmbench._workload import spikes
 from slurmbench._workload.input_set import InputSet
@@ -20,8 +22,11 @@ from slurmbench._workload.tensors import copied, in_arithmetic_type, is_inexact,
 from slurmbench._workload.traits import Traits, traits_of
 
 LARGE = 8.0  # the spread of larger inputs
+SMALL = 2.0**-9  # the spread of smaller inputs, whose variance is about that of a norm's epsilon
 SHIFT = 192.0  # exp of this overflows float32, and exp of minus this underflows, with room for that spread
 FAR_MEAN, FAR_SPREAD = 100.0, 0.01
+BEYOND_FLOAT16 = 2.0**16  # a spread at which a third of the values are too large for float16
+GRADIENT_SCALE = 2.0**30  # gradients are linear in the incoming ones, so this changes only their exponents
 BLOCK_SCALES = (1, 1 / 2, 1, 1 / 4, 1 / 8, 1 / 2, 1 / 4, 1 / 8)
 MOST_MAIN_INPUTS = 3
 
@@ -42,8 +47,11 @@ class Harder:
     finite: bool = False  # the outputs must be finite even where the reference's are not
 
 
-def harder_inputs(problem: Problem, *, short_type: bool) -> Iterator[Harder]:
-    """The most telling come first. A workload's `stress` and `edges` replace the rows of their kind."""
+def harder_inputs(problem: Problem, *, short_type: bool, imprecise: bool = False) -> Iterator[Harder]:
+    """The most telling come first. A workload's `stress` and `edges` replace the rows of their kind.
+
+    `imprecise` says that the kernel erred far more than the reference on the ordinary inputs.
+    """
     table, has = problem.kept("the table", lambda: _Table(problem), sets=0), problem.code.has
     for stressed in _from_workload(problem, "stress") if has("stress") else ():
         yield Harder("large inputs", stressed, gradients=False, own=True, finite=True)
@@ -51,12 +59,16 @@ def harder_inputs(problem: Problem, *, short_type: bool) -> Iterator[Harder]:
     if not has("stress"):  # before the spikes, or those would be blamed for a fault on any large value
         yield from table.larger()
         yield from table.shifted()
+        yield from table.shifted_logits()
+        yield from table.smaller()
     if not has("edges"):
         yield from table.spiked()
     elif short_type:  # a longer type's limit sees a lost term without help
         about = "inputs whose edges (first and last terms, a mask's border) decide the answer"
         for edged in _from_workload(problem, "edges"):
             yield Harder(about, edged, gradients=False, own=True)
+    if imprecise and not short_type and problem.shortest_dtype == torch.float32:
+        yield from table.beyond_float16()
 
 
 def _from_workload(problem: Problem, name: str) -> list[Callable[[], InputSet]]:
@@ -149,6 +161,15 @@ class _Table:
             )
             yield self._row("larger inputs", {lead: _spread(LARGE)} | others, beyond=True)
 
+    def beyond_float16(self) -> Iterator[Harder]:
+        """A float32 kernel with one step in float16 may err too little to show, but it has lost range."""
+        problem = self.problem
+        about = "too large for float16 (if a step in float16 is intended, give the variant a `tolerance`)"
+        for lead in () if problem.code.has("stress") else self.signed[:1]:
+            yield self._row(f"inputs {about}", {lead: _spread(BEYOND_FLOAT16)}, beyond=True, gradients=False)
+        if problem.direction is not Direction.FORWARD:
+            yield Harder(f"incoming gradients {about}", partial(_with_scaled_gradients, problem))
+
     def shifted(self) -> Iterator[Harder]:
         if not self.signed:
             return
@@ -158,13 +179,28 @@ class _Table:
         yield shifted(f"very negative values of {name}", {lead: _spread(LARGE, -SHIFT)})
         yield shifted(f"very positive values of {name}", {lead: _spread(LARGE, SHIFT)})
         if self.problem.first.inputs[lead].ndim > 1:  # as padding gives. Conventions differ on what comes out
-            yield shifted(f"a row of zeros in {name}", {lead: _with_zero_row}, values=False)
+            zeroed = [index for index in (lead, *others) if self.problem.first.inputs[index].ndim > 1]
+            about = f"a row of zeros in {' and '.join(map(self.problem.code.name, zeroed))}"
+            yield shifted(about, dict.fromkeys(zeroed, _with_zero_row), values=False)
         if others:  # their products, such as attention's logits, are then all very negative
             changes = {lead: _spread(1, LARGE)} | dict.fromkeys(others, _spread(1, -LARGE))
             yield shifted("inputs that are shifted in opposite directions", changes)
         spread = max(FAR_SPREAD, 2 * FAR_MEAN * torch.finfo(self.problem.first.inputs[lead].dtype).eps)
         about = f"inputs with a mean of {FAR_MEAN:g} and a spread of {spread:.2g}"
         yield shifted(about, dict.fromkeys([lead, *others], _spread(spread, FAR_MEAN)), far=True)
+
+    def shifted_logits(self) -> Iterator[Harder]:
+        """`shifted` moves only the first signed input, but a softmax may be over another."""
+        problem = self.problem
+        for index in problem.ranks.common(self.signed[1:MOST_MAIN_INPUTS], key=int):
+            if problem.kept(f"input {index} holds logits", partial(_holds_logits, problem, index), sets=0):
+                about, changes = f"very negative values of {problem.code.name(index)}", _spread(LARGE, -SHIFT)
+                yield self._row(about, {index: changes}, beyond=True, shifted=True, gradients=False)
+
+    def smaller(self) -> Iterator[Harder]:
+        if signed := [*self.signed[:1], *self.other_signed]:
+            about = f"inputs with a spread of {SMALL:.1g}, as if its epsilon were not the reference's"
+            yield self._row(about, dict.fromkeys(signed, _shrunk), beyond=True, gradients=False, far=True)
 
 
 def _spread(spread: float, mean: float = 0) -> Change:
@@ -175,6 +211,10 @@ def _spread(spread: float, mean: float = 0) -> Change:
         return (in_arithmetic_type(tensor) * scale).add_(mean)
 
     return change
+
+
+def _shrunk(tensor: Tensor, traits: Traits) -> Tensor:
+    return in_arithmetic_type(tensor) * min(1.0, SMALL / traits.rms)
 
 
 def _in_range(values: Tensor, model: Tensor) -> Tensor:
@@ -207,6 +247,21 @@ def _is_neutral(value: object, traits: Traits) -> bool:
     if not isinstance(value, Tensor) or not value.is_floating_point() or not value.numel():
         return False
     return value.numel() == max(value.shape, default=1) and traits.low == traits.high in (0, 1)
+
+
+def _holds_logits(problem: Problem, index: int) -> bool:
+    """Whether the first output stays as it is when a constant is added to this input."""
+    values, same = list(problem.first.inputs), False
+    with contextlib.suppress(WorkloadError, torch.cuda.OutOfMemoryError):
+        values[index] = values[index].double() + 1
+        before, after = problem.first.glimpses[0], InputSet(problem, tuple(values)).glimpses[0]
+        same = before.shape == after.shape and torch.allclose(before, after, rtol=1e-3, atol=0)
+    return problem.ranks.all(same)
+
+
+def _with_scaled_gradients(problem: Problem) -> InputSet:
+    scaled = [each * GRADIENT_SCALE if is_inexact(each) else each for each in problem.output_gradients]
+    return InputSet(problem, problem.first.inputs, scaled)
 
 
 def _following_outputs(problem: Problem) -> InputSet:

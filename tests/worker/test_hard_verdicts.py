@@ -409,3 +409,87 @@ def test_a_reference_that_overflows_in_its_own_type_is_not_incorrect():
 
     table = slurmbench.bench({"reference": variance}, randn(4, 9000, dtype=torch.float16) * 4)
     assert table.status[0] == "unchecked" and "NaN or infinity in float16" in table.detail[0]
+
+
+def test_a_step_in_float16_that_errs_too_little_to_show():
+    def norm(x, square=torch.square):
+        return x * square(x).mean(-1, keepdim=True).rsqrt()
+
+    def off_by_a_little(x):
+        return norm(x) * (1 + 5e-5)
+
+    def squares_in_float16(x):
+        return norm(x, lambda x: (x * x).half().float())
+
+    class Softmax(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            context.save_for_backward(y := x.softmax(-1))
+            return y
+
+        @staticmethod
+        def backward(context, gradient):
+            (y,) = context.saved_tensors
+            return y * (gradient - (gradient * y).half().float().sum(-1, keepdim=True))
+
+    said = "too large for float16"
+    table = judge(norm, randn(256, 16), right=[off_by_a_little], wrong=[squares_in_float16], said=said)
+    assert "imprecise" in table["flags"][1]
+    judge(lambda x: x.softmax(-1), randn(64, 200), wrong=[Softmax.apply], said=said, direction="both")
+
+
+def test_the_gaps_of_a_slice_and_the_repeats_of_a_broadcast_are_no_traffic():
+    inputs = randn(8, 3, 16)[:, 0], randn(16).expand(8, 16)
+    assert judge(torch.add, inputs)["byte_count"][0] == 4 * (8 * 16 + 16 + 8 * 16)
+
+
+@each_dtype
+def test_a_fused_norm_whose_epsilon_is_missing_or_another(dtype):
+    def norm(x, residual, root=lambda square: (square + 1e-5).sqrt()):
+        both = x.float() + residual.float()
+        return (both / root(both.square().mean(-1, keepdim=True))).to(dtype)
+
+    def with_root(root):
+        return lambda x, residual: norm(x, residual, root)
+
+    judge(
+        lambda x, residual: functional.rms_norm(x + residual, (256,), eps=1e-5),
+        (randn(16, 256, dtype=dtype), randn(16, 256, dtype=dtype)),
+        right=[norm],
+        wrong=[with_root(torch.sqrt)],
+        fragile=[
+            with_root(lambda square: square.sqrt() + 1e-5),
+            with_root(lambda square: (square + 1e-6).sqrt()),
+        ],
+        said="a row of zeros in input0 and input1",
+    )
+
+
+@each_dtype
+def test_a_quantiser_with_a_zero_point(dtype):
+    def quantise(x, to_whole=torch.round):
+        low, high = x.aminmax(dim=-1, keepdim=True)
+        scale = ((high - low) / 255).clamp(min=1e-6)
+        zero = (-low / scale).round()
+        return (to_whole(x / scale) + zero).clamp(0, 255).to(torch.uint8), scale
+
+    judge(
+        quantise,
+        randn(128, 256, dtype=dtype),
+        right=[lambda x: quantise(x.float()), lambda x: quantise(x, lambda y: (y.float() + 0.5).floor())],
+        wrong=[lambda x: quantise(x.float(), torch.floor)],
+    )
+
+
+def test_a_softmax_with_no_maximum_over_a_small_second_input():
+    def combine(parts, logits, weights=lambda logits: logits.softmax(-1)):
+        return (weights(logits)[..., None] * parts).sum(1)
+
+    def without_maximum(parts, logits):
+        return combine(parts, logits, lambda logits: logits.exp() / logits.exp().sum(-1, keepdim=True))
+
+    judge(
+        combine, (randn(64, 4, 32), randn(64, 4)), wrong=[without_maximum], said="negative values of input1"
+    )
+    # A second input that holds no logits keeps its range.
+    judge(torch.mul, (randn(64, 32), randn(32)), right=[lambda x, weight: x * weight.clamp(-10, 10)])
