@@ -1,6 +1,6 @@
 """Times the sanitizer's pass on clean and on faulty kernels, and keeps the tool's logs. It needs a GPU.
 
-python benchmarks/sanitizer_cost.py FOLDER [--extension]
+python benchmarks/sanitizer_cost.py FOLDER [--kind native|extension|triton]
 """
 
 from __future__ import annotations
@@ -23,11 +23,15 @@ from slurmbench._job.sanitizer.verdicts import Sanitizer
 from slurmbench._job.supervisor import Supervisor
 from slurmbench._kinds import KINDS, opened
 from slurmbench._kinds.contents import contents_of
+from slurmbench._kinds.python import PythonVariant
 from slurmbench._model.protocol import BuiltCase
+from slurmbench._model.records import Result
+from slurmbench._model.sanitizing import PythonLaunches
 from slurmbench._store.freeze import freeze
 from slurmbench._store.run import Run
 
 SMALL, LARGE = 2**10, 2**22
+CLEAN = ["clean", "clean2", "clean3"]
 WORKLOAD = """
 import torch
 AXES = {"size": int}
@@ -70,6 +74,18 @@ template <bool BARRIER, int REACH> at::Tensor run(const at::Tensor& x) {
 }
 TORCH_LIBRARY(cost, m) { m.def("clean", run<true, 0>).def("race", run<false, 0>).def("stray", run<true, 1>); }
 """
+TRITON = """
+import torch, triton, triton.language as tl
+@triton.autotune([triton.Config({"BLOCK": each}) for each in (256, 512, 1024)], key=["size"])
+@triton.jit
+def twice(x, y, size, BLOCK: tl.constexpr):
+    i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(y + i, 2 * tl.load(x + i, i < size), i < size)
+def run(x):
+    y = torch.empty_like(x)
+    twice[lambda given: (len(x) // given["BLOCK"] + 1,)](x, y, len(x))
+    return y
+"""
 TEMPLATES = {
     "clean": "1, true, 0",
     "clean2": "2, true, 0",
@@ -80,8 +96,21 @@ TEMPLATES = {
 }
 
 
-def variants(extension: bool) -> dict[str, dict[str, Any]]:
-    if extension:
+PASSES = {
+    "native": {
+        "small-with-faults": (SMALL, ["clean", "race", "cp_async"]),
+        "large-with-faults": (LARGE, ["clean", "warp_race", "stray"]),
+        "large-clean": (LARGE, CLEAN),
+    },
+    "extension": {"three-with-faults": (SMALL, ["clean", "race", "stray"])},
+    "triton": {"large-clean": (LARGE, CLEAN)},
+}
+
+
+def variants(kind: str) -> dict[str, dict[str, Any]]:
+    if kind == "triton":
+        return {name: {"python": f"{name}.py:run"} for name in CLEAN}
+    if kind == "extension":
         names = ("clean", "race", "stray")
         return {name: {"extension": "extension.cu", "function": f"cost.{name}"} for name in names}
     launches = {
@@ -93,9 +122,10 @@ def variants(extension: bool) -> dict[str, dict[str, Any]]:
     }
 
 
-def frozen(work: Path, extension: bool) -> Run:
+def frozen(work: Path, kind: str) -> Run:
     files = {"workload.py": WORKLOAD, "twice.cu": KERNELS, "copying.cu": COPYING, "extension.cu": EXTENSION}
-    config = {"workload": "workload.py", "grid": {"size": [SMALL, LARGE]}, "variants": variants(extension)}
+    config = {"workload": "workload.py", "grid": {"size": [SMALL, LARGE]}, "variants": variants(kind)}
+    files |= {f"{name}.py": TRITON for name in CLEAN}
     for name, text in (files | {"config.yaml": yaml.safe_dump(config)}).items():
         (work / name).write_text(text, encoding="utf-8")
     sweep = load_sweep(work / "config.yaml", KINDS)
@@ -115,10 +145,16 @@ def keep_logs(source: Path, folder: Path) -> None:
 
 def timed_pass(supervisor: Supervisor, cases: list[BuiltCase], folder: Path) -> None:
     supervisor.session.ceilings(on_gpu=True)  # in a job, the worker is still running from the timing
+    in_python = [built.case for built in cases if isinstance(built.variant, PythonVariant)]
+    launches = {
+        each.case_id: PythonLaunches(tuple(each.own_kernels), each.autotuned)
+        for each in (supervisor.measure(in_python) if in_python else ())
+        if isinstance(each, Result)
+    }
     with tempfile.TemporaryDirectory() as work:
         os.environ["SLURMBENCH_CACHE"] = work  # with no verdicts in it
         started = time.monotonic()
-        verdicts = Sanitizer(supervisor.session, Path(work)).verdicts(cases)
+        verdicts = Sanitizer(supervisor.session, Path(work)).verdicts(cases, launches)
         print(f"{folder.name}: {time.monotonic() - started:.1f} s")
         keep_logs(Path(work), folder)
     for built, verdict in zip(cases, verdicts, strict=True):
@@ -129,24 +165,17 @@ def timed_pass(supervisor: Supervisor, cases: list[BuiltCase], folder: Path) -> 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--extension", action="store_true", help="time an extension, which is slow to build")
+    parser.add_argument("--kind", choices=list(PASSES), default="native", help="the kind of the variants")
     options = parser.parse_args()
     print(f"slurmbench {slurmbench.__version__}, {tool.ComputeSanitizer.find()}")
     with tempfile.TemporaryDirectory() as work:
-        run = frozen(Path(work), options.extension)
+        run = frozen(Path(work), options.kind)
         with Supervisor(opened(run.plan, run.sources), run.sources) as supervisor:
             cases: dict[int, dict[str, BuiltCase]] = {SMALL: {}, LARGE: {}}
             for built in supervisor.builds.built(run.cases(0)):
                 assert isinstance(built, BuiltCase), built.detail
                 cases[int(str(built.case.point["size"]))][built.case.variant] = built
-            passes = {"three-with-faults": (SMALL, ["clean", "race", "stray"])}
-            if not options.extension:
-                passes = {
-                    "small-with-faults": (SMALL, ["clean", "race", "cp_async"]),
-                    "large-with-faults": (LARGE, ["clean", "warp_race", "stray"]),
-                    "large-clean": (LARGE, ["clean", "clean2", "clean3"]),
-                }
-            for name, (size, chosen) in passes.items():
+            for name, (size, chosen) in PASSES[options.kind].items():
                 timed_pass(supervisor, [cases[size][each] for each in chosen], options.folder / name)
 
 

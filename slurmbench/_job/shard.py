@@ -139,15 +139,18 @@ class ShardAttempt:
         return [c for c in cases if self._history.lacks_result(c.case_id, retry_before=self._retry_before)]
 
     def sanitize(self, supervisor: Supervisor) -> None:
+        self._history.refresh()
+        launches = {i: entry.launches for i, entry in self._history.results.items() if entry.launches}
+
         def applies(case: Case) -> bool:
             variant = typed(supervisor.plan.variant_of(case))
-            is_alone = supervisor.ranks(case) == 1
-            return variant.is_sanitized(supervisor.plan.measure) and supervisor.on_gpu(case) and is_alone
+            wanted = case.case_id in launches or variant.is_sanitized(supervisor.plan.measure)
+            return wanted and supervisor.on_gpu(case) and supervisor.ranks(case) == 1
 
-        self._history.refresh()
         if any(map(applies, self._history.cases)):
             built = supervisor.builds.built(to_sanitize(self._history, self._read_all(), applies))
-            self.write(sanitize(supervisor.session, [each for each in built if isinstance(each, BuiltCase)]))
+            cases = [each for each in built if isinstance(each, BuiltCase)]
+            self.write(sanitize(supervisor.session, cases, launches))
 
     def profile(self, supervisor: Supervisor) -> None:
         """Only what was timed on this model of GPU: counters from another would mislead."""

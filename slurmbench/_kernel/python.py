@@ -231,6 +231,16 @@ class PythonKernel(Kernel):
         for _, each in self._autotuners():
             each.best_config = None
 
+    def repeat_autotuning(self, autotuned: str) -> None:
+        """Makes each autotuner choose as it did when `autotuned` was noted, without timing anything."""
+        chosen = json.loads(autotuned)
+
+        def rank(name: str, /, *_: Any, config: object, **__: Any) -> list[float]:
+            return [float(str(config) != chosen.get(name))] * 3  # in place of three quantiles of its time
+
+        for name, each in self._autotuners():
+            each._bench, each.cache_results = functools.partial(rank, name), False
+
     def _autotuners(self) -> Iterator[tuple[str, Any]]:
         """The @triton.autotune kernels of its modules, whichever decorators lie around them."""
         autotuner = getattr(sys.modules.get("triton.runtime.autotuner"), "Autotuner", None)

@@ -83,7 +83,7 @@ class PythonVariant(Prepared):
         return self.model_copy(update={"triton": triton, "device": device})
 
     def is_sanitized(self, measure: Measure) -> bool:
-        """Only on request, since torch takes long to start under the tool."""
+        """On request, even if it was not seen to launch kernels of its own: see `own_kernels`."""
         return self.triton and measure.sanitize is True
 
     def recipe(self, target: Target) -> Recipe | None:

@@ -61,7 +61,7 @@ _ARROW_TYPES: dict[object, str] = {
 _FROM_RESULT = {
     name: _ARROW_TYPES[field.annotation]
     for name, field in Result.model_fields.items()
-    if name not in (*Record.model_fields, "type", "metrics")
+    if name not in (*Record.model_fields, "type", "metrics", "own_kernels")
 }
 _FROM_COLLECT = {"speedup": "float64"} | dict.fromkeys(
     ("revision", "host", "job_id", "profiler", "profile_detail"), "string"

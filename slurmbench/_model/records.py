@@ -85,7 +85,7 @@ class Begin(Record):
 
 
 class Result(Record):
-    """What the timing pass found for a case. Each field but `metrics` is a column of results.parquet."""
+    """What the timing pass found for a case. All but the last two fields are columns of its row."""
 
     type: Literal["result"] = "result"
     case_id: str
@@ -134,6 +134,7 @@ class Result(Record):
     spill_bytes: float | None = None
     theoretical_occupancy: float | None = None
     metrics: list[MetricRow] = []
+    own_kernels: list[str] = []  # the mangled names of those that a Python variant gives the sanitizer
 
     @classmethod
     def failure(cls, case_id: str, status: Status, detail: str) -> Result:

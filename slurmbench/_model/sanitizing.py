@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from slurmbench._model.protocol import BuiltCase, Start
@@ -55,6 +55,14 @@ class SaveProblem:
 
 
 @dataclass(frozen=True)
+class PythonLaunches:
+    """What a case of a Python variant launched while it was timed."""
+
+    kernels: tuple[str, ...] = ()  # its own, by their mangled names
+    autotuned: str | None = None  # as in Result
+
+
+@dataclass(frozen=True)
 class SanitizedCalls:
     """What the program under the sanitizer is given. A case with no saved problem is set up with torch."""
 
@@ -63,3 +71,4 @@ class SanitizedCalls:
     call_seconds: float  # for one call
     total_seconds: float  # for all of them
     filtered: bool  # the sanitizer leaves torch's own kernels alone
+    autotuned: dict[str, str] = field(default_factory=dict)  # by case, what Triton's autotuners chose

@@ -23,7 +23,7 @@ class Measure(Section):
     phases: bool = False
     """Also time allocation and the copies to and from the GPU."""
     sanitize: bool | None = None
-    """By default compute-sanitizer checks your compiled variants; `true` adds built-in and Triton ones."""
+    """By default compute-sanitizer checks your own GPU kernels; `true` adds the built-in ones."""
     sustained: float | None = Field(default=None, gt=0)
     """Also run each case back to back for this many seconds, for its sustained time and its energy."""
     graph: bool = False

@@ -29,6 +29,7 @@ from slurmbench._model.records import (
     Stopped,
     Tried,
 )
+from slurmbench._model.sanitizing import PythonLaunches
 from slurmbench._model.status import FAILURES, Flag, Status, StopReason
 from slurmbench._model.variant import Objective
 from slurmbench._store.journal import Reader
@@ -80,6 +81,7 @@ class Entry(NamedTuple):
     quickest_ms: float | None = None  # of its samples
     disturbed: bool = False  # something else used the cores or the GPU meanwhile
     costs: dict[str, float | None] | None = None  # for a search's trial: each column that it may minimise
+    launches: PythonLaunches | None = None  # if a Python variant launched kernels of its own
 
 
 def new_journal(run: Run, shard: int, job_id: str) -> Path:
@@ -194,6 +196,9 @@ class History:
             quickest_ms=min(result.samples_ms) if result.samples_ms else result.time_ms,
             disturbed=Flag.BUSY_CPU in result.flags or Flag.SHARED_GPU in result.flags,
             costs={name: getattr(result, name) for name in get_args(Objective)} if result.trial else None,
+            launches=PythonLaunches(tuple(result.own_kernels), result.autotuned)
+            if result.own_kernels
+            else None,
         )
 
     def strikes(self, *, last_is_over: bool) -> dict[str, list[Attempt]]:

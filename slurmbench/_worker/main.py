@@ -15,7 +15,8 @@ if __name__ == "__main__":
 import torch
 
 from slurmbench._kinds import typed
-from slurmbench._measure import driver, failures, memory, results
+from slurmbench._kinds.own_kernels import own_kernels
+from slurmbench._measure import cupti, driver, failures, memory, results
 from slurmbench._measure.bound import Overrun
 from slurmbench._measure.graph import CaptureFailed, with_graph
 from slurmbench._measure.measurement import Measurement
@@ -100,7 +101,10 @@ class Server:
         result, settings = results.finished(measurement, request.samples), measurement.settings
         if not result.time_ms:
             return result
-        if measurement.device.is_gpu and typed(built.variant).is_sanitized(settings):
+        variant, first_call = typed(built.variant), measurement.checker.calls[0]
+        launched = [each.name for each in first_call.launches if each.kind == cupti.KERNEL]
+        result = result.but(own_kernels=own_kernels(variant, launched, settings))
+        if measurement.device.is_gpu and (result.own_kernels or variant.is_sanitized(settings)):
             # The flag stays until `collect` finds the sanitizer's verdict.
             result = result.but(flags=[*result.flags, Flag.UNSANITIZED])
             if self.state.ranks.size > 1:

@@ -134,13 +134,20 @@ class _WithTorch:
 
     @contextlib.contextmanager
     def ready(self, built: BuiltCase) -> Iterator[Callable[[], None]]:
+        from slurmbench._kernel.python import PythonKernel
+
         bound = self._state.bound(built, guarded=False)  # a guard band would hide a read just outside
+        autotuned = self._calls.autotuned.get(built.case.case_id)
+        if autotuned and isinstance(bound.kernel, PythonKernel):
+            bound.kernel.repeat_autotuning(autotuned)
 
         def call() -> None:
             bound.reset()
             bound.call()
 
         with bound.kernel.active():
+            if cupy := sys.modules.get("cupy"):
+                cupy.cuda.set_allocator(None)  # its pool would hide the bounds of its arrays
             yield call
         self._state.forget()
 

@@ -5,11 +5,11 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import FIXTURES, frozen, read_sweep, supervisor_of, write
+from harness import FIXTURES, frozen, supervisor_of, write
 
 from slurmbench._job.sanitizer import sanitize, verdicts
 from slurmbench._job.sanitizer.tool import MEMCHECK, ComputeSanitizer
-from slurmbench._model.settings import Measure
+from slurmbench._model.sanitizing import PythonLaunches
 
 HERE = Path(__file__).parent
 SCALE = {"workload": str(FIXTURES / "scale.py"), "grid": {"size": 64}}
@@ -34,11 +34,13 @@ def acting(*roles, source=HERE / "acting.cpp"):
     return SCALE | {"variants": {role: {"sources": str(source), "params": {"role": role}} for role in roles}}
 
 
-def sanitized(folder, config, *settings):
+def sanitized(folder, config, *settings, launches=None):
     run = frozen(folder, config, *settings)
     with supervisor_of(run) as supervisor:
         cases = list(supervisor.builds.built(run.cases(0)))
-        found = sanitize(supervisor.session, cases)
+        found = sanitize(
+            supervisor.session, cases, {each.case.case_id: launches for each in cases if launches}
+        )
         return {built.case.variant: verdict for built, verdict in zip(cases, found, strict=True)}
 
 
@@ -101,14 +103,14 @@ def test_a_race_beside_an_mbarrier_counts_only_when_the_sanitizer_was_asked_for(
     assert "acting.cpp:4" in trusted.faults
 
 
-def test_a_triton_variant_is_checked_only_on_request_and_with_torch(tmp_path, tool):
-    code = "def never_called():\n    import triton\ndef twice(x):\n    return 2 * x\n"
+def test_a_python_variant_is_checked_with_torch_and_only_in_its_own_kernels(tmp_path, tool):
+    code = "def twice(x):\n    return 2 * x\n"
     config = SCALE | {"variants": {"triton": {"python": f"{write(tmp_path, 'k.py', code)}:twice"}}}
-    (variant,) = read_sweep(write(tmp_path, "config.yaml", config)).plan.variants.values()
-    assert [variant.is_sanitized(Measure(sanitize=each)) for each in (None, True)] == [False, True]
-    (verdict,) = sanitized(tmp_path, config, "measure.sanitize=true").values()
-    assert is_clean(verdict), verdict
-    assert ["--tool memcheck" in line and "--kernel-name" not in line for line in commands(tool)] == [True]
+    for _ in range(2):
+        (verdict,) = sanitized(tmp_path, config, launches=PythonLaunches(("doubling",), "{}")).values()
+        assert is_clean(verdict), verdict
+    (line,) = commands(tool)
+    assert "--tool memcheck" in line and "--kernel-name kns=doubling" in line
 
 
 def test_a_kernel_gets_the_timed_calls_operands_in_a_process_without_torch(tmp_path, tool):

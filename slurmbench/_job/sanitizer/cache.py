@@ -10,8 +10,7 @@ from pydantic import TypeAdapter
 
 from slurmbench._build.cache import digest
 from slurmbench._host.paths import cache_dir
-from slurmbench._job.sanitizer.checks import CheckResult
-from slurmbench._model.protocol import BuiltCase
+from slurmbench._job.sanitizer.checks import CheckResult, SanitizedCase
 from slurmbench._model.version import __version__
 
 _RESULT = TypeAdapter(CheckResult)
@@ -23,17 +22,18 @@ class ResultCache:
     def __init__(self, *facts: object) -> None:
         self._facts = digest(__version__, *facts)
 
-    def _file(self, built: BuiltCase, check: str) -> Path:
-        return cache_dir() / "sanitizer" / f"{digest(self._facts, built.fingerprint, check)}.json"
+    def _file(self, subject: SanitizedCase, check: str) -> Path:
+        name = digest(self._facts, subject.built.fingerprint, subject.autotuned, check)
+        return cache_dir() / "sanitizer" / f"{name}.json"
 
-    def get(self, built: BuiltCase, check: str) -> CheckResult | None:
+    def get(self, subject: SanitizedCase, check: str) -> CheckResult | None:
         try:
-            return _RESULT.validate_json(self._file(built, check).read_bytes())
+            return _RESULT.validate_json(self._file(subject, check).read_bytes())
         except (OSError, ValueError):
             return None
 
-    def put(self, built: BuiltCase, check: str, result: CheckResult) -> None:
-        file = self._file(built, check)
+    def put(self, subject: SanitizedCase, check: str, result: CheckResult) -> None:
+        file = self._file(subject, check)
         private = file.with_suffix(f".{uuid.uuid4().hex}")
         with contextlib.suppress(OSError):  # a full disk costs only the check's time in the next run
             file.parent.mkdir(parents=True, exist_ok=True)

@@ -27,6 +27,7 @@ class SanitizedCase:
 
     built: BuiltCase
     sources: KernelSources
+    autotuned: str | None = None  # what Triton's autotuners chose when it was timed
     saved: SavedProblem | None = None
 
 
@@ -88,8 +89,9 @@ class CheckRunner:
         named = [subject.sources.kernels for subject in group.subjects]
         kernels = list(itertools.chain(*named)) if all(named) else []
         cases = [(subject.built, subject.saved) for subject in group.subjects]
+        autotuned = {each.built.case.case_id: each.autotuned for each in group.subjects if each.autotuned}
         calls = SanitizedCalls(
-            self.start, cases, self.limits.call_seconds, group.seconds, filtered=bool(kernels)
+            self.start, cases, self.limits.call_seconds, group.seconds, bool(kernels), autotuned
         )
         folder = Path(tempfile.mkdtemp(prefix=f"{group.check}-", dir=self.folder))
         return CheckProcess(self.tool, group.check, calls, kernels, folder)

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import re
+from pathlib import Path
 
 from slurmbench._build.native import compiler_report
 from slurmbench._job.sanitizer.log import FaultReport
 from slurmbench._kinds import typed
+from slurmbench._kinds.own_kernels import source_files
 from slurmbench._kinds.python import PythonVariant
 from slurmbench._model.protocol import BuiltCase
+from slurmbench._model.sanitizing import PythonLaunches
 
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 # NVIDIA's release notes list false races for each of these, in tools up to those of CUDA 13.
@@ -21,14 +24,15 @@ _FOLLOWS_ASYNC_COPIES = 2023  # the first year's racecheck that does
 
 
 class KernelSources:
-    def __init__(self, built: BuiltCase) -> None:
-        files = [file for file in typed(built.variant).compiled_files() if file.is_file()]
+    def __init__(self, built: BuiltCase, launches: PythonLaunches) -> None:
+        variant = typed(built.variant)
+        is_python = isinstance(variant, PythonVariant)  # its kernels are built as it runs
+        files = source_files(variant) if is_python else list(filter(Path.is_file, variant.compiled_files()))
         self._texts = [(file.name, file.read_text(encoding="utf-8", errors="replace")) for file in files]
         self._code = "\n".join(_COMMENT.sub(" ", text) for _, text in self._texts)
-        is_triton = isinstance(typed(built.variant), PythonVariant)  # its kernels are built as it runs
-        self.kernels = [] if is_triton else list(compiler_report(built.folder))  # mangled names
-        self.has_kernels = is_triton or bool(self.kernels) or "__global__" in self._code
-        self.has_shared_memory = "__shared__" in self._code or ".shared" in self._code
+        self.kernels = list(launches.kernels if is_python else compiler_report(built.folder))  # mangled names
+        self.has_kernels = is_python or bool(self.kernels) or "__global__" in self._code
+        self.has_shared_memory = not is_python and ("__shared__" in self._code or ".shared" in self._code)
 
     def lines_in(self, text: str) -> list[str]:
         """The lines of the variant's own files that a report names."""

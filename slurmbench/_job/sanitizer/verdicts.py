@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from slurmbench._host.cpu import granted_cores
@@ -20,7 +20,7 @@ from slurmbench._kinds import typed
 from slurmbench._kinds.native import NativeVariant
 from slurmbench._model.protocol import BuiltCase
 from slurmbench._model.records import Sanitized
-from slurmbench._model.sanitizing import SavedProblem, SaveProblem
+from slurmbench._model.sanitizing import PythonLaunches, SavedProblem, SaveProblem
 from slurmbench._model.words import label
 
 BUDGET_SECONDS = 6  # for the calls of one process, unless the config says `sanitize: true`
@@ -31,10 +31,15 @@ MOST_NAMED = 3
 NO_TOOL = "compute-sanitizer was not found, or does not start: add a CUDA module to slurm.modules"
 
 
-def sanitize(session: Session, cases: Sequence[BuiltCase]) -> Iterator[Sanitized]:
-    """A verdict for the setting of each case. If any must be run, the session's worker is stopped."""
+def sanitize(
+    session: Session, cases: Sequence[BuiltCase], launches: Mapping[str, PythonLaunches]
+) -> Iterator[Sanitized]:
+    """A verdict for the setting of each case. If any must be run, the session's worker is stopped.
+
+    `launches` has, by case id, what the cases of Python variants launched.
+    """
     with tempfile.TemporaryDirectory(prefix="slurmbench-sanitizer-") as folder:
-        verdicts = Sanitizer(session, Path(folder)).verdicts(cases) if cases else []
+        verdicts = Sanitizer(session, Path(folder)).verdicts(cases, launches) if cases else []
     yield from verdicts
 
 
@@ -50,8 +55,11 @@ class Sanitizer:
         self._results: dict[SanitizedCase, dict[str, CheckResult]] = {}
         self._saved: dict[str, SavedProblem | None] = {}  # by problem
 
-    def verdicts(self, cases: Sequence[BuiltCase]) -> list[Sanitized]:
-        subjects = [SanitizedCase(built, KernelSources(built)) for built in cases]
+    def verdicts(self, cases: Sequence[BuiltCase], launches: Mapping[str, PythonLaunches]) -> list[Sanitized]:
+        subjects = []
+        for built in cases:
+            launched = launches.get(built.case.case_id, PythonLaunches())
+            subjects.append(SanitizedCase(built, KernelSources(built, launched), launched.autotuned))
         self._results = {subject: {} for subject in subjects}
         checked = [each for each in subjects if each.sources.has_kernels]
         sharing = [each for each in checked if each.sources.has_shared_memory]
@@ -69,7 +77,7 @@ class Sanitizer:
         unknown: dict[str, list[SanitizedCase]] = {}
         for check, subjects in wanted.items():
             for subject in subjects:
-                known = self._cache.get(subject.built, check) if self.tool else CheckResult(failure=NO_TOOL)
+                known = self._cache.get(subject, check) if self.tool else CheckResult(failure=NO_TOOL)
                 if known:
                     self._results[subject][check] = known
                 else:
@@ -84,7 +92,7 @@ class Sanitizer:
         for subject, check, result in checker.run(unknown):
             self._results[subject][check] = result
             if result.lasting:
-                self._cache.put(subject.built, check, result)
+                self._cache.put(subject, check, result)
 
     def _saved_problem(self, built: BuiltCase) -> SavedProblem | None:
         """None if the case needs torch, or its inputs cannot be saved."""
