@@ -93,6 +93,8 @@ def test_the_tutorial_without_a_gpu(folder, cluster):
     if not (cuda := os.environ.get("CUDA12_HOME")):
         pytest.skip("needs CUDA 12 in $CUDA12_HOME")
     write(folder, "site.yaml", {"slurm": {"partition": "cpu", "gres": "none", "cpus": 1, "max_jobs": 1}})
+    config = folder / "norm.yaml"
+    config.write_text(config.read_text().replace("16384", "512"))  # a CPU checks large inputs slowly
     runs = []
     for words, done in follow(folder, os.environ | cluster.env | {"CUDA_VISIBLE_DEVICES": ""}):
         if words[1] == "explain":
@@ -104,8 +106,8 @@ def test_the_tutorial_without_a_gpu(folder, cluster):
     first = {"torch": {"ok"}, "naive": {"skipped"}}
     assert runs == [first, *[first | {"block": {"skipped"}}] * 3, {"model": {"ok"}, "mine": {"skipped"}}]
     assert applied(folder)["replaced"] == []
-    for config, variant in (("norm.yaml", "naive"), ("captured/RMSNorm/config.yaml", "mine")):
+    for file, variant in (("norm.yaml", "naive"), ("captured/RMSNorm/config.yaml", "mine")):
         built = cli(
-            folder, "build", config, "--only", variant, "--arch", 70, env=os.environ | {"CUDA_HOME": cuda}
+            folder, "build", file, "--only", variant, "--arch", 70, env=os.environ | {"CUDA_HOME": cuda}
         )
         assert built.returncode == 0 and variant in built.stdout, (built.stdout, built.stderr)
