@@ -32,7 +32,7 @@ class Dimension:
 
     @property
     def name(self) -> str:
-        """Reads before an equals sign and `text`."""
+        """The dimension's name, as it stands before the equals sign in 'seq_len = 1024'."""
         return self.title if len(self.axes) == 1 else f"({self.title})"
 
     @property
@@ -72,7 +72,7 @@ def dimensions(points: pd.DataFrame) -> list[Dimension]:
 
 
 def with_lone_points(points: pd.DataFrame, dimension: Dimension) -> Dimension:
-    """The same, with a line of its own for each point that has no neighbour along it."""
+    """The dimension, with an extra line for each point that has no neighbour along it."""
     return _dimension(points, list(dimension.axes), 1)
 
 

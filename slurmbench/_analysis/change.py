@@ -48,7 +48,7 @@ def judge(before: pd.DataFrame, after: pd.DataFrame, threshold: float, one_run: 
 
 
 def _drift(moves: pd.Series, variant: pd.Series, limits: tuple[float, float]) -> float:
-    """How far cases moved apart from the rest of their variant, which an edit tends to move as one."""
+    """The drift between two runs: how far each case moved from the rest of its variant."""
     group = moves.groupby(variant[moves.index])
     apart = (moves - group.transform("median"))[group.transform("size") >= LEAST_FOR_DRIFT]
     return float(np.clip(MAD_TO_SIGMA * apart.abs().median(), *limits)) if len(apart) else limits[0]

@@ -94,7 +94,7 @@ def _revision_name(run: str, cases: pd.DataFrame, role: str) -> str:
 
 
 def _over_baseline(cases: pd.DataFrame, baseline: str) -> pd.DataFrame:
-    """With each `timing` as a multiple of the baseline's at the same point."""
+    """The cases, with each `timing` as a multiple of the baseline's at the same point."""
     is_baseline = cases["variant"] == baseline
     base = cases[is_baseline & cases["timed"] & ~cases["screened"]].drop_duplicates("point")
     at_point = dict(zip(base["point"], base["timing"], strict=True))

@@ -19,7 +19,7 @@ MOST_CAUSES_OF_STATUS = 5  # among the settings that one search rejected; rarer 
 
 
 def run_command(part: Part, every_case: bool = False) -> str:
-    """What repeats the run from the folder where it was submitted; with `every_case`, its whole config."""
+    """The command that repeats the run. With `every_case`, it runs the whole config."""
     arguments, given = [], iter(part.manifest.arguments or ["CONFIG"])
     for argument in given:
         if every_case and argument in ("--only", "--case"):
@@ -52,7 +52,7 @@ def by_cause(part: Part) -> pd.DataFrame:
 
 
 def _causes(untimed: pd.DataFrame) -> list[tuple[str, str, str]]:
-    """(the variant if its search rejected the case, the status, the message without its figures)"""
+    """Each case's cause: its variant if a search rejected it, its status, and its message without numbers."""
     columns = untimed[["variant", "status", "detail", "rejected"]]
     keys: list[tuple[str, str, str]] = [
         (variant, status, _HASH_OR_NUMBER.sub("#", detail))

@@ -44,7 +44,7 @@ class Board:
 
 
 def boards(part: Part) -> list[Board]:
-    """One for each problem. Several problems that have one variant each share the last."""
+    """A ranking for each problem. Problems that have only one variant share the last ranking."""
     cases = part.cases
     rivals = cases.groupby("problem")["series"].nunique()
     lone = [problem for problem in part.problems[1:] if rivals.get(problem) == 1]
@@ -88,7 +88,7 @@ def _board(part: Part, title: str, problems: list[str]) -> Board:
 
 
 def _entry(part: Part, cases: pd.DataFrame, ranked: pd.DataFrame, with_problem: bool) -> Standing:
-    """`cases` are all those of one series, and `ranked` its standings."""
+    """The ranking's row for one series, from all its `cases` and its standings, `ranked`."""
     # A search is expected to try settings that fail, as long as one works at the point.
     cases = cases[~(cases["rejected"] & cases.groupby("point")["timed"].transform("any"))]
     first, speedups = cases.iloc[0], ranked["speedup"].dropna()

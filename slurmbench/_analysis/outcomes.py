@@ -34,7 +34,7 @@ def unseen_slowdown(table: pd.DataFrame, threshold: float) -> str:
 
 
 def verdict_texts(table: pd.DataFrame) -> list[str]:
-    """For a table's column."""
+    """Each case's verdict, as a table shows it."""
     return list(table["verdict"].mask(table["unjudged"], table["verdict"] + " (not judged)"))
 
 

@@ -137,7 +137,7 @@ class Part:
         return next(entries, ManifestVariant())
 
     def revisions(self, variant: str) -> list[ManifestRevision]:
-        """Those that this part has cases of, oldest first."""
+        """The variant's revisions that this part has cases of, oldest first."""
         listed = (each for name, each in self.manifest.revisions.items() if words.clean(name) == variant)
         present = set(self.every.loc[self.every["variant"] == variant, "revision"])
         return [revision for revision in next(listed, []) if words.clean(revision.name) in present]
@@ -207,7 +207,7 @@ def doubt_about(cases: pd.DataFrame) -> str:
 
 
 def _result_columns(stored: pd.DataFrame) -> pd.DataFrame:
-    """With empty text and empty lists for nulls."""
+    """The stored columns, with empty text and empty lists in place of nulls."""
     columns = {}
     for name, kind in RESULT_COLUMNS.items():
         cells = stored[name]

@@ -162,7 +162,7 @@ def summary(cases: pd.DataFrame, ranked: pd.DataFrame) -> pd.DataFrame:
 
 
 def problems(cases: pd.DataFrame) -> list[str]:
-    """In the config's order, but for the grid's own problem, which is first."""
+    """The problems in the config's order, except that the grid's own problem is first."""
     own = cases.loc[cases["override"].isin(["", "{}"]), "problem"]
     return list(dict.fromkeys([*own, *cases["problem"]]))
 

@@ -18,7 +18,7 @@ STEADY_SHARE, ENOUGH_CASES, FAR_SLOWER = 0.8, 3, 1.5
 
 
 def dimension(part: Part) -> axes.Dimension | None:
-    """That of the number of ranks, if the run varies it. A workload's own axis of this name is none."""
+    """The dimension `ranks`, if the run varies it. A workload's own axis of that name does not count."""
     if not any(map(len, part.cases["rank_times_ms"])):
         return None
     return next((each for each in axes.dimensions(part.points) if RANKS in each.axes), None)

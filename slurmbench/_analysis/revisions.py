@@ -30,7 +30,7 @@ class RevisionHistory:
 
     @property
     def regressions(self) -> int:
-        """As many as `compare` finds by default."""
+        """The number of regressions that `compare` finds with its default threshold."""
         return int((self.ends["regression"] & ~(self.ends["ratio"] <= 1 + THRESHOLD)).sum())
 
     def with_steps(self) -> pd.DataFrame:

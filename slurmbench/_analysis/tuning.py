@@ -54,7 +54,7 @@ def swept_params(rows: pd.DataFrame) -> list[str]:
 
 
 def shared_setting(rows: pd.DataFrame) -> SharedSetting | None:
-    """Of one series' `settings`; None if no setting is ok at all its points."""
+    """The best setting for all the points of one series; None if no setting is ok at all of them."""
     everywhere = rows[rows.groupby("setting")["point"].transform("size") == rows["point"].nunique()]
     if everywhere.empty:
         return None

@@ -38,7 +38,7 @@ def fold(summary: str, rest: str) -> str:
 
 
 def closed(sentence: str) -> str:
-    """With only the summary of each fold. A fold can hold others, so the innermost go first."""
+    """The text with each fold reduced to its summary. Folds can nest, so the innermost go first."""
     shorter, found = _FOLD.subn(r"\1", sentence)
     return closed(shorter) if found else sentence
 
@@ -74,12 +74,12 @@ def factor(ratio: float) -> str:
 
 
 def relative(speedup: float) -> str:
-    """Reads before "than"."""
+    """A speedup as words that "than" can follow, such as '2.00x faster'."""
     return f"{factor(speedup)} faster" if speedup >= 1 else f"{factor(1 / speedup)} slower"
 
 
 def span(speedups: Collection[float]) -> str:
-    """Their range, which hides less than a mean. Reads before "than"."""
+    """The range of some speedups, as words that "than" can follow. It hides less than a mean would."""
     least, most = min(speedups), max(speedups)
     if relative(least) == relative(most):
         return relative(most)

@@ -34,7 +34,7 @@ class Report:
 def build(
     runs: Sequence[Path], formats: Sequence[str], output: Path | None = None, painter: Painter | None = None
 ) -> Report:
-    """`painter` is one for these formats that was started early."""
+    """Writes the report of these runs. `painter` may be one that was started early for these formats."""
     formats = [name.lower() for name in formats]
     for name in formats:
         if name not in FORMATS:
@@ -91,7 +91,7 @@ def _loaded(runs: Sequence[Path]) -> list[Results]:
 
 
 def _diagnoses(parts: list[Part]) -> list[list[Diagnosis]]:
-    """For each part. The report has room for only so many, and the last run has the first claim."""
+    """Each part's diagnoses. Their number is limited, and the last run is served first."""
     found: list[list[Diagnosis]] = []
     for part in reversed(parts):
         room = MOST_DIAGNOSES - sum(map(len, found))

@@ -12,7 +12,7 @@ MOST_SENTENCES = 3
 
 
 def chosen(findings: Sequence[Statement]) -> list[Statement]:
-    """What revisions or runs changed; then who is fastest, what went wrong, and the best of the rest."""
+    """The findings to show first: what changed, who is fastest, what went wrong, and then the rest."""
 
     def on(topic: str, alarming: bool = False) -> list[Statement]:
         return [each for each in findings if each.topic == topic and (each.alarming or not alarming)]

@@ -66,7 +66,7 @@ class Outline:
         return f"table-{self.stems['table', table.name]}"
 
     def evidence(self, statement: Statement) -> str:
-        """The anchor of what shows it."""
+        """The anchor of the table or figure that supports a finding."""
         anchors = {name: f"{kind}-{stem}" for (kind, name), stem in self.stems.items()}
         if statement.evidence in self._views:
             return self._views[statement.evidence]
@@ -110,7 +110,7 @@ class Outline:
 
     @property
     def tables(self) -> list[Table]:
-        """Those that no other view has."""
+        """The tables that no other view shows."""
         return [each for each in self.chapter.tables if not each.name.startswith(("cases-", "failures"))]
 
     @property

@@ -26,7 +26,7 @@ MANY_PANELS, FIRST_SHARE = 60, 0.6
 
 
 class Painter:
-    """Make it early: its first process loads matplotlib while the charts are being made."""
+    """Draws the figures. Create it early, so that it loads matplotlib while the charts are being made."""
 
     def __init__(self, formats: Sequence[str]) -> None:
         self._formats, self._cleanup = formats, contextlib.ExitStack()

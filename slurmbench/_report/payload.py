@@ -16,7 +16,7 @@ CHART_DIGITS, TABLE_DIGITS = 6, 9  # more would only make the page larger
 
 
 def packed(data: bytes, level: int = 4) -> str:
-    """Compressed, and in letters that cannot end the element that holds them."""
+    """The data compressed, in characters that cannot end the HTML element that holds them."""
     return base64.b64encode(gzip.compress(data, level, mtime=0)).decode()
 
 

@@ -86,5 +86,5 @@ def is_null(cell: Any) -> bool:
 
 
 def filled(columns: list[Column]) -> list[Column]:
-    """Without the columns in which nothing was measured."""
+    """The columns in which something was measured."""
     return [column for column in columns if not all(is_null(cell) or cell == "" for cell in column.cells)]

@@ -92,7 +92,8 @@ def test_the_tutorial_without_a_gpu(folder, cluster):
     """Every command and edit, through SLURM. The CUDA kernels cannot run, so they are only built."""
     if not (cuda := os.environ.get("CUDA12_HOME")):
         pytest.skip("needs CUDA 12 in $CUDA12_HOME")
-    write(folder, "site.yaml", {"slurm": {"partition": "cpu", "gres": "none", "cpus": 1, "max_jobs": 1}})
+    slurm = {"partition": "cpu", "gres": "none", "cpus": 1, "max_jobs": 1}
+    write(folder, "site.yaml", {"slurm": slurm, "measure": {"max_time": 0.02}})
     config = folder / "norm.yaml"
     config.write_text(config.read_text().replace("16384", "512"))  # a CPU checks large inputs slowly
     runs = []

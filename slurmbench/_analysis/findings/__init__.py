@@ -23,7 +23,7 @@ __all__ = ["TOPICS", "Statement", "findings"]
 
 
 def findings(part: Part, diagnoses: Sequence[Diagnosis] = ()) -> list[Statement]:
-    """In the order of TOPICS."""
+    """Every finding on a part, in the order of TOPICS."""
     modules = (speed, history, costs, cautions, params, nearest, ranks, scaling)
     found = [statement for module in modules for statement in module.findings(part)]
     found += causes.findings(part, diagnoses)

@@ -111,7 +111,7 @@ class _Series:
             yield Order.UNJUDGED, f"{text}{self._at(rows, ',')}: {outcomes.why_unjudged(rows)}"
 
     def _overall(self) -> News:
-        """Small changes add up, and so do several steps. A change that one step made is told already."""
+        """The change from the first revision to the last, unless a single step has told it already."""
         for verdict, order in zip(MOVED, (Order.SLOWER, Order.FASTER), strict=True):
             steps = self.steps[self.steps["verdict"].isin(MOVED)]
             single = steps[~steps.duplicated(_LINE, keep=False) & (steps["verdict"] == verdict)]
@@ -145,7 +145,7 @@ class _Series:
             yield Order.OLD_FAILURE, text + self._at(rows, ",")
 
     def _revisions(self, names: pd.Series) -> str:
-        """One with its subject, or several with their runs joined: 'c0 to c4 and c7'."""
+        """Revisions in words: one with its subject line, or several as 'c0 to c4 and c7'."""
         chosen = set(names)
         if len(chosen) == 1:
             return self.commits[chosen.pop()]

@@ -34,7 +34,7 @@ def findings(part: Part) -> Iterator[Statement]:
 
 
 def _costs(rows: pd.DataFrame, points: dict[int, dict[str, Any]]) -> Iterator[float | None]:
-    """For each point that has a neighbour. None if the neighbour's setting was not timed there."""
+    """What each point loses by using its neighbour's setting; None if that was not timed there."""
     slowdowns = rows.groupby(["point", "setting"])["slowdown"].min().to_dict()
     best = rows.sort_values(["outranked", "slowdown"]).drop_duplicates("point").set_index("point")["setting"]
     for point in best.index:
@@ -46,7 +46,7 @@ def _costs(rows: pd.DataFrame, points: dict[int, dict[str, Any]]) -> Iterator[fl
 
 
 def _distance(one: dict[str, Any], other: dict[str, Any]) -> float:
-    """Each doubling of a size counts 1. A point that differs in anything else is another problem."""
+    """The distance of two points, in doublings of their sizes. Other axes must be equal."""
     total = 0.0
     for name, value in one.items():
         if value != other[name]:

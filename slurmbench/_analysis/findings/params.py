@@ -57,7 +57,7 @@ def _best(part: Part, rows: pd.DataFrame) -> str:
 
 
 def _one_for_all(cases: pd.DataFrame, rows: pd.DataFrame) -> str:
-    """Empty if one setting is the best everywhere."""
+    """What it costs to use one setting at all points; empty if one is the best everywhere."""
     points = rows["point"].nunique()
     if (rows.groupby("setting")["leading"].sum() == points).any():
         return ""

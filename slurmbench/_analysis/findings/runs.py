@@ -13,7 +13,7 @@ from slurmbench._model.verdict import THRESHOLD, Verdict
 
 
 def findings(parts: Sequence[Part], tables: Sequence[pd.DataFrame]) -> Iterator[Statement]:
-    """`tables` is from `matching.against_the_first`. The last run's news comes first."""
+    """Sentences on several runs, the last run's first. `tables` is from `matching.against_the_first`."""
     shared = [(table["old_status"].notna() & table["new_status"].notna()).any() for table in tables]
     old = words.name(parts[0].name)
     alarms: list[str] = []

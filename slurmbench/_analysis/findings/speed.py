@@ -109,7 +109,7 @@ def _unopposed(part: Part, rows: pd.DataFrame, others: bool) -> Iterator[Stateme
 
 
 def _margins(part: Part, rows: pd.DataFrame, ranked: pd.DataFrame) -> Iterator[str]:
-    """For the best variant that is not a library's: against the baseline, and against its library peer."""
+    """How far the best of the user's own variants is from the baseline and from its library peer."""
     own = rows[~rows["library"] & (rows["variant"] != part.baseline)]
     if own.empty:
         own = rows[rows["variant"] != part.baseline]

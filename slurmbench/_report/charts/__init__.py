@@ -13,7 +13,7 @@ from slurmbench._report.charts.measures import measures
 
 
 def of_part(part: Part, looks: Looks) -> list[Chart]:
-    """The first is the one for the page's first screen."""
+    """All the charts of a part. The first one goes on the page's first screen."""
     return [chart for chart in _candidates(part, looks) if chart]
 
 

@@ -50,7 +50,7 @@ def chart(part: Part, looks: Looks, measure: Quantity, dimension: Dimension) -> 
 
 
 def _bands(rows: pd.DataFrame) -> list[tuple[str, list[str]]]:
-    """Each problem gets a band, if there are too many lines for one; and then even groups do."""
+    """The chart's bands. If one would have too many lines, they are split by problem, and then evenly."""
     problem_of = dict(zip(rows["series"], rows["problem"], strict=True))
     groups = {"": list(problem_of)}
     problems = ranking.problems(rows)

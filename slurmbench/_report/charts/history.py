@@ -63,7 +63,7 @@ def _lines(timed: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
 
 
 def _time_axis(rows: pd.DataFrame) -> Scale:
-    """Not from zero, where a step of a few percent could not be seen."""
+    """A time axis that does not start at zero, so that a step of a few percent can be seen."""
     return Scale(
         "time (ms)", bool(rows["time_ms"].max() >= LOG_SPAN * rows["time_ms"].min()), from_zero=False
     )
@@ -143,7 +143,7 @@ def _run_text(part: Part) -> str:
 
 
 def _dates(dates: list[datetime]) -> list[str]:
-    """With as much of the time of day as tells them apart."""
+    """The runs' dates, with as much of the time of day as is needed to tell them apart."""
     for form in ("%Y-%m-%d", "%Y-%m-%d %H:%M", "%Y-%m-%d %H:%M:%S"):
         texts = [date.strftime(form) for date in dates]
         if len(set(texts)) == len(texts):

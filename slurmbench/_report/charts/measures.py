@@ -38,7 +38,7 @@ def with_values(cases: pd.DataFrame, y: pd.Series, interval: int = 0) -> pd.Data
 
 
 def measures(part: Part, every_setting: bool = False) -> Iterator[Quantity]:
-    """Those for which there is data; by default for each series' fastest setting only."""
+    """The measures that have data. By default, each series is taken at its fastest setting."""
     for measure in _all(part, every_setting):
         rows = measure.rows[measure.rows["y"] > 0]
         if not rows.empty:

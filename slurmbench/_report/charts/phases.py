@@ -15,7 +15,7 @@ COLOURS = {"alloc_ms": "#cfcfcf", "to_device_ms": "#88CCEE", "kernel_ms": "#2f4a
 
 
 def chart(part: Part) -> Chart | None:
-    """Shares, as the totals of a sweep span decades; each total stands beside its name."""
+    """The phases as shares, because a sweep's totals differ too much for one axis."""
     best = ranking.fastest_settings(part.cases, "total_ms")
     best = best.loc[best["on_gpu"], ["point", "label", "total_ms", *PHASES]]
     if best.empty:

@@ -86,7 +86,7 @@ def _effects(part: Part, looks: Looks, series: str, rows: pd.DataFrame) -> Chart
 
 
 def _one_for_all(part: Part, looks: Looks, series: str, rows: pd.DataFrame) -> Chart:
-    """`rows` are the one setting's cases."""
+    """The chart of what one setting costs at each point. `rows` are that setting's cases."""
     shown = rows.nlargest(MOST_POINTS, "slowdown").sort_values("point")
     traces = [_bar(series, looks.of(series), row, slowdown) for row, slowdown in enumerate(shown["slowdown"])]
     x, y = (
@@ -105,7 +105,7 @@ def _one_for_all(part: Part, looks: Looks, series: str, rows: pd.DataFrame) -> C
 
 
 def _added(label: str, factors: pd.Series) -> Scale:
-    """It reaches 5% at least, so that a trifle does not fill the chart."""
+    """An axis of added time. It reaches at least 5%, so that a tiny cost does not fill the chart."""
     return Scale(label, limits=(0, max(5, 105 * (factors.max() - 1))))
 
 

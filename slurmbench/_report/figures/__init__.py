@@ -31,7 +31,7 @@ MOST_COLUMNS = {"plot": 4, "rows": 3, "map": 2}
 
 
 def figure(chart: Chart) -> Figure:
-    """In the user's matplotlib style, with ours for whatever that leaves at its default."""
+    """The chart as a Figure, in the user's matplotlib style. Ours fills in what that leaves unset."""
     with style.applied():
         bands = _what_fits(chart)
         drawn, every = (sum(len(band.panels) for band in each) for each in (bands, chart.bands))
@@ -57,7 +57,7 @@ def figure(chart: Chart) -> Figure:
 
 
 def files(chart: Chart, formats: Collection[str]) -> dict[str, bytes]:
-    """By format; always a PNG."""
+    """The chart's files, by format. There is always a PNG."""
     # Publishers refuse Type 3 fonts. The salt makes an SVG's ids the same every time.
     settings = {"pdf.fonttype": 42, "svg.hashsalt": "slurmbench"}
     with matplotlib.rc_context(settings), style.applied(), warnings.catch_warnings():  # type: ignore[arg-type]
@@ -97,7 +97,7 @@ def _grid(chart: Chart, band: Band) -> tuple[int, int]:
 
 
 def _height(chart: Chart, band: Band) -> float:
-    """In inches."""
+    """A band's height in inches."""
     rows, columns = _grid(chart, band)
     tallest = max(panels.height(panel, WIDTH, columns, crowded=len(chart.bands) > 1) for panel in band.panels)
     labels = list(_legend(chart, band))

@@ -21,7 +21,7 @@ ROW_NAME, UPRIGHT_NAME = 2.4, 1.5
 
 
 def height(panel: Panel, figure_width: float, columns: int, crowded: bool) -> float:
-    """In inches, with its title and the labels of its x axis."""
+    """A panel's height in inches, with its title and the labels of its x axis."""
     width = _plot_width(panel, figure_width, columns)
     if panel.y.named:
         names = _row_names(panel, figure_width, columns)
@@ -109,7 +109,7 @@ def _row_names(panel: Panel, figure_width: float, columns: int) -> list[str]:
 
 
 def _plot_width(panel: Panel, figure_width: float, columns: int) -> float:
-    """An estimate in inches."""
+    """An estimate of a panel's width, in inches."""
     labels = max(map(style.width, _row_names(panel, figure_width, columns))) if panel.y.named else 0.4
     return (figure_width - (labels + 0.3) * (columns if panel.cells else 1)) / columns - 0.15
 

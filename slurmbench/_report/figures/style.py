@@ -72,7 +72,7 @@ def wrapped(text: str, inches: float) -> str:
 
 
 def width(text: str) -> float:
-    """An estimate in inches, to choose sizes and line breaks by. matplotlib does the layout."""
+    """An estimate of the text's width in inches, for choosing sizes and line breaks."""
     return float(max(map(len, text.split("\n"))) * CHARACTER * rcParams["font.size"] / 72)
 
 

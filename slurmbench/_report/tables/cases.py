@@ -56,7 +56,7 @@ def every_case(part: Part) -> Table:
 
 
 def _listed(cases: pd.DataFrame) -> pd.DataFrame:
-    """Without the settings that a search rejected, but for one if there is nothing else."""
+    """The cases to list. A search's rejected settings are left out, unless there is nothing else."""
     return cases[:1] if cases["rejected"].all() else cases[~cases["rejected"]]
 
 
@@ -156,7 +156,7 @@ def _about(part: Part, variant: str, rows: pd.DataFrame) -> str:
 
 
 def untimed(part: Part, rows: pd.DataFrame) -> Table:
-    """`rows` is from `failures.by_cause`."""
+    """The table of failed and skipped cases. `rows` is from `failures.by_cause`."""
     keys = [Column("variant", rows["name"].tolist()), *of_axes(part, rows["point"])]
     columns = [_status(rows), *(Column(name, rows[name].tolist()) for name in ("detail", "command"))]
     return Table(

@@ -14,7 +14,7 @@ from slurmbench._report.tables.columns import TIME_DIGITS, for_filters, of_numbe
 
 
 def launches(part: Part) -> Iterator[Table]:
-    """At the point where the variants are set side by side."""
+    """The tables of kernel launches, at the point where the variants are set side by side."""
     best = part.best
     largest = best[best["point"] == part.common_point]
     rows = largest[["case_id", "label", "where"]].merge(part.results.metrics.astype({"case_id": object}))

@@ -19,7 +19,7 @@ from slurmbench._report.tables.columns import (
 
 
 def table(parts: Sequence[Part], rows: pd.DataFrame) -> Table:
-    """`rows` is from `matching.matched`. The regressions come first."""
+    """Several runs side by side, with the regressions first. `rows` is from `matching.matched`."""
     rows = rows.sort_values("alarm", ascending=False, kind="stable")
     keys = [Column("variant", rows["label"].tolist()), *filled([Column("point", rows["where"].tolist())])]
     times, speedups, verdicts = [], [], []

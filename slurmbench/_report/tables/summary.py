@@ -25,7 +25,7 @@ from slurmbench._report.tables.columns import (
 
 
 def summary(part: Part, limits: Mapping[str, str]) -> Table:
-    """`limits` is from `main_limits`."""
+    """The table with a row for each variant. `limits` is from `main_limits`."""
     if len(part.points) == 1:
         return _ranking(part, limits)
     rows = ranking.summary(part.cases, part.standings)
