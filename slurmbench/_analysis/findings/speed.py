@@ -56,22 +56,23 @@ def leaders(part: Part, rows: pd.DataFrame, verbs: Verbs = FASTEST) -> list[str]
     rows = rows[rows["outcome"] != "alone"]
     points = set(rows["point"])
     contested = "" if len(points) == len(part.points) else " that have a rival"
-    front = rows.loc[rows["outcome"] != "behind", ["point", "series", "label", "where", "value", "outcome"]]
-    led = front.groupby("series")["point"].agg(frozenset)
+    columns = ["point", "series", "label", "where", "value", "outcome"]
+    front = list(rows.loc[rows["outcome"] != "behind", columns].itertuples())
     series_of: dict[frozenset[int], list[str]] = {}
     for series in ranking.in_order(rows):
-        if series in led:
-            series_of.setdefault(led[series], []).append(series)
+        if led := frozenset(row.point for row in front if row.series == series):
+            series_of.setdefault(led, []).append(series)
     by_share = sorted(series_of.items(), key=lambda item: -len(item[0]))
     texts = []
     for won, names in by_share[:MOST_LEADERS]:
-        own = front[front["series"].isin(names)].sort_values("value", kind="stable")
-        verb = verbs.tie if len(names) > 1 else verbs.either if (own["outcome"] == "tie").any() else verbs.win
-        text = f"{words.names(own['label'] if len(won) == 1 else names, 4)} {verb}"
+        own = sorted((row for row in front if row.series in names), key=lambda row: row.value)
+        ties = any(row.outcome == "tie" for row in own)
+        verb = verbs.tie if len(names) > 1 else verbs.either if ties else verbs.win
+        text = f"{words.names([row.label for row in own] if len(won) == 1 else names, 4)} {verb}"
         if len(part.points) == 1:
-            text += f", at {words.duration(own['value'].iloc[0])}" if verbs is FASTEST else ""
+            text += f", at {words.duration(own[0].value)}" if verbs is FASTEST else ""
         elif len(won) == 1:
-            text += f" at {own['where'].iloc[0]}"
+            text += f" at {own[0].where}"
         elif len(won) == len(points):
             text += f" at {words.every_point(len(won))}{contested}"
         else:
