@@ -3,12 +3,13 @@
 torch/sdpa:
   prepare: pytorch.py:sdpa
   sees: [cu_seqlens_q, cu_seqlens_k]
+  params: {backend: auto}
   library: true
   summary: scaled_dot_product_attention on each sequence in turn
+  limits: backend is auto, math, efficient, flash or cudnn
 torch/varlen:
   prepare: pytorch.py:varlen
   sees: [cu_seqlens_q, cu_seqlens_k]
-  params: {backend: flash}
   library: true
-  summary: PyTorch's fused kernels for ragged batches
-  limits: sm_80 or later; float16 and bfloat16; backend is flash or cudnn
+  summary: PyTorch's fused kernel for ragged batches
+  limits: sm_80 or later; float16 and bfloat16; head_dim is a multiple of 8, up to 256

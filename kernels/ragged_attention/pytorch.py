@@ -19,11 +19,13 @@ Attention = Callable[..., Tensor]
 Point = dict[str, Any]
 
 
-def sdpa(point: Point, device: torch.device, cu_seqlens_q: Tensor, cu_seqlens_k: Tensor) -> Attention:
+def sdpa(
+    point: Point, device: torch.device, backend: str, cu_seqlens_q: Tensor, cu_seqlens_k: Tensor
+) -> Attention:
     """One call for each sequence."""
     queries, keys = cu_seqlens_q.diff().tolist(), cu_seqlens_k.diff().tolist()
     calls = {
-        index: dense.sdpa(point | {"q_len": q_len, "seq_len": seq_len}, device, "auto")
+        index: dense.sdpa(point | {"q_len": q_len, "seq_len": seq_len}, device, backend)
         for index, (q_len, seq_len) in enumerate(zip(queries, keys, strict=True))
         if q_len
     }
@@ -40,7 +42,7 @@ def sdpa(point: Point, device: torch.device, cu_seqlens_q: Tensor, cu_seqlens_k:
 
 
 class _SpareRows(torch.autograd.Function):
-    """Zeroes the gradient of the spare rows, which the fused kernels leave unwritten. It copies nothing."""
+    """Zeroes the gradient of the spare rows, which the fused kernel leaves unwritten. It copies nothing."""
 
     @staticmethod
     def forward(ctx: Any, tensor: Tensor, used: int) -> Tensor:
@@ -53,40 +55,23 @@ class _SpareRows(torch.autograd.Function):
         return gradient, None
 
 
-def varlen(
-    point: Point, device: torch.device, backend: str, cu_seqlens_q: Tensor, cu_seqlens_k: Tensor
-) -> Attention:
-    """The fused operators behind torch.nn.attention.varlen and nested tensors."""
-    if backend not in ("flash", "cudnn"):
-        raise ValueError(f"backend is flash or cudnn; not '{backend}'")
+def varlen(point: Point, device: torch.device, cu_seqlens_q: Tensor, cu_seqlens_k: Tensor) -> Attention:
+    """FlashAttention-2, which is what torch.nn.attention.varlen and nested tensors call.
+
+    cuDNN's operator for ragged batches is left out: in torch 2.11 its backward pass gives NaN.
+    """
     if device.type != "cuda" or torch.cuda.get_device_capability(device) < (8, 0):
         raise Unsupported("needs a GPU of sm_80 or later")
     if point["dtype"] == "float32" or point["head_dim"] % 8 or point["head_dim"] > 256:
         raise Unsupported("needs float16 or bfloat16, and a head_dim that is a multiple of 8, up to 256")
-    longest = int(cu_seqlens_q.diff().max()), int(cu_seqlens_k.diff().max())
-    used, causal, scale = int(cu_seqlens_k[-1]), point["mask"] == "causal", point["scale"]
-    reach = point["window"] - 1 if point["mask"] == "local" else None
-    if backend == "cudnn" and (reach is not None or (causal and longest[0] < longest[1])):
-        raise Unsupported("cuDNN's operator has no window, and takes fewer queries to be the first positions")
+    longest, used = (int(cu_seqlens_q.diff().max()), int(cu_seqlens_k.diff().max())), int(cu_seqlens_k[-1])
+    options = {"dropout_p": 0.0, "return_debug_mask": False, "is_causal": point["mask"] == "causal"}
+    options["scale"] = point["scale"]
+    if point["mask"] == "local":
+        options |= dict.fromkeys(["window_size_left", "window_size_right"], point["window"] - 1)
 
     def attention(q: Tensor, k: Tensor, v: Tensor, *starts: Tensor) -> Any:
         k, v = (_SpareRows.apply(each, used) for each in (k, v))  # type: ignore[no-untyped-call]
-        if backend == "cudnn":
-            return torch.ops.aten._cudnn_attention_forward(
-                q, k, v, None, *starts, *longest, q.requires_grad, 0.0, causal, False, scale=scale
-            )[0]
-        return torch.ops.aten._flash_attention_forward(
-            q,
-            k,
-            v,
-            *starts,
-            *longest,
-            0.0,
-            causal,
-            False,
-            scale=scale,
-            window_size_left=reach,
-            window_size_right=reach,
-        )[0]
+        return torch.ops.aten._flash_attention_forward(q, k, v, *starts, *longest, **options)[0]
 
     return attention

@@ -164,6 +164,15 @@ def test_the_baseline_passes_in_the_worker(tmp_path, workload, grid, device):
     verdicts(measure(tmp_path, config, QUICK), {"sdpa": "ok"})
 
 
+@pytest.mark.gpu
+def test_torchs_fused_kernel_passes_on_ragged_batches(tmp_path):
+    if torch.cuda.get_device_capability() < (8, 0):
+        pytest.skip("needs sm_80")
+    grid = RAGGED | {"mask": ["causal", "local"], "window": 37, "q_len": 70, "direction": "both"}
+    config = {"workload": "ragged_attention", "grid": grid, "variants": {"a": {"kernel": "torch/varlen"}}}
+    verdicts(measure(tmp_path, config, QUICK), {"a": "ok"})
+
+
 def test_a_loaded_kernel_takes_a_servers_own_cache(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     variants = {"sdpa": {"kernel": "torch/sdpa", "device": "cpu"}}
