@@ -9,8 +9,10 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import gc
 import json
 import pickle
+import re
 import signal
 import sys
 import time
@@ -34,6 +36,10 @@ if TYPE_CHECKING:
     from slurmbench._worker.state import WorkerState
 
 _ATTACH_GLOBAL = 0x1
+CAPTURES_A_GRAPH = (
+    "it captures a CUDA graph, which needs torch's memory cache, and that would hide the bounds of its "
+    "tensors. To check its kernels, add a variant that calls them without a graph"
+)
 
 
 @functools.cache
@@ -153,6 +159,7 @@ class _WithTorch:
 
 
 def main() -> None:
+    gc.disable()  # collections would take a quarter of the time of importing torch
     calls: SanitizedCalls = pickle.loads(Path(sys.argv[1]).read_bytes())
 
     def note(event: str, detail: str = "") -> None:
@@ -176,7 +183,8 @@ def main() -> None:
                 left -= time.monotonic() - began
         except (Exception, SystemExit) as error:
             signal.setitimer(signal.ITIMER_REAL, 0)
-            note("failed", describe_exception(error, calls.start.root))
+            said = describe_exception(error, calls.start.root)
+            note("failed", CAPTURES_A_GRAPH if re.search("during capture|is capturing", said) else said)
             return  # the CUDA context may be lost
         note("done")
 

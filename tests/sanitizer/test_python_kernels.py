@@ -77,7 +77,7 @@ def test_a_stray_read_in_triton(tmp_path, monkeypatch):
 
 @pytest.mark.gpu
 @pytest.mark.slow
-def test_a_stray_write_in_cupy(tmp_path, monkeypatch):
+def test_a_stray_write_and_a_race_in_cupy(tmp_path, monkeypatch):
     pytest.importorskip("cupy")
     source = '''\
         import cupy
@@ -85,13 +85,29 @@ def test_a_stray_write_in_cupy(tmp_path, monkeypatch):
             const int i = blockIdx.x * 128 + threadIdx.x;
             if (i < m) y[i] = i < n ? 2 * x[i] : 0;
         }""", "twice")
-        def clean(x, reach=0):
+        swap = cupy.RawKernel("""extern "C" __global__ void swap(const float* x, float* y, int barrier) {
+            __shared__ float tile[64];
+            const int i = blockIdx.x * 64 + threadIdx.x;
+            ((volatile float*)tile)[threadIdx.x] = x[i];
+            if (barrier) __syncthreads(); else __nanosleep(20000);
+            y[i ^ 32] = 2 * ((volatile float*)tile)[threadIdx.x ^ 32];
+        }""", "swap")
+        def synchronised(x, barrier=1):
             x = cupy.from_dlpack(x)
             y = cupy.empty_like(x)
-            twice((x.size // 128 + 1,), (128,), (x, y, cupy.int32(x.size), cupy.int32(x.size + reach)))
+            swap((x.size // 64,), (64,), (x, y, cupy.int32(barrier)))
             return y
+        def race(x):
+            return synchronised(x, 0)
         def stray(x):
-            return clean(x, 1)
+            x = cupy.from_dlpack(x)
+            y = cupy.empty_like(x)
+            twice((x.size // 128 + 1,), (128,), (x, y, cupy.int32(x.size), cupy.int32(x.size + 1)))
+            return y
     '''
-    expected = {"clean": "ok", "stray": "incorrect: memcheck, at size=1000: Invalid __global__ write"}
-    verdicts(rows_of(tmp_path, monkeypatch, source, expected, 1000), expected)
+    expected = {
+        "synchronised": "ok",
+        "race": "incorrect: racecheck, at size=960: a race between .*swap",
+        "stray": "incorrect: memcheck, at size=960: Invalid __global__ write",
+    }
+    verdicts(rows_of(tmp_path, monkeypatch, source, expected, 960), expected)
