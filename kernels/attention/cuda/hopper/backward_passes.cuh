@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backward_schedule.cuh"
+#include "softmax.cuh"
 
 namespace hopper {
 
@@ -30,41 +31,82 @@ template <int QUERIES>
 struct Scratch {
     Statistics<QUERIES>* statistics;  // [head][block]
     Piece* d_q_sums;                  // [head][64 queries][panel]; null if dQ is not wanted
-    int* tiles_taken;                 // beyond each thread block's first
+    unsigned* tiles_taken;            // beyond each thread block's first
 };
 
 constexpr int PASS_THREADS = 256;
 
+// A block of rows of one head, and its number among that head's blocks.
+struct RowBlock {
+    Place start;
+    int sequence, number;
+    bool is_spare;  // see Lengths::blocks
+};
+
+// The passes give a thread block to each block of rows, in the order in which the rows lie in memory. They go from the
+// last to the first: L2 still holds what the launch before ended with, and the next launch starts with the first.
+DEVICE RowBlock row_block(unsigned from_end, const Lengths& lengths, const Tensor& tensor, int size) {
+    const unsigned index = lengths.blocks(size) * tensor.heads - 1 - from_end;
+    unsigned head = index % tensor.heads, number = index / tensor.heads;
+    const int sequence = lengths.sequence_of(number, size), first = lengths.first_block(sequence, size);
+    if (!lengths.ragged && tensor.strides.head > tensor.strides.row) {
+        const unsigned blocks = ceil_div(lengths.rows, size), place = index - first * tensor.heads;
+        head = place / blocks, number = first + place % blocks;
+    }
+    const Rows rows = lengths[sequence];
+    const int row = rows.first + (number - first) * size;
+    return {{rows.batch, int(head), row}, sequence, int(number), row >= lengths.rows && number > first};
+}
+
 template <int QUERIES>
 struct PassArguments {
     Tensor out, d_out, d_q;
-    const float* log_sums;
+    Tensor key_gradients[2], parts[2];  // of K and V
+    QueryValues log_sums;
     Scratch<QUERIES> scratch;
-    int query_blocks;
+    Tiling tiling;
     float logit_scale;
+    int pieces;  // of dQ's sums; 0 if it is not wanted
 };
+
+// K and V of a ragged batch may go on past its last sequence. The whole grid zeroes the gradients of those rows.
+DEVICE void zero_spare_rows(const Tensor& gradient, const Lengths& keys) {
+    if (!keys.ragged || !gradient.data) return;
+    const int used = keys[keys.sequences - 1].batch, row_chunks = gradient.row_chunks();
+    const size_t chunks = size_t(keys.rows - used) * gradient.heads * row_chunks, threads = size_t(gridDim.x) * PASS_THREADS;
+    for (size_t i = size_t(blockIdx.x) * PASS_THREADS + threadIdx.x; i < chunks; i += threads) {
+        const unsigned head = i / row_chunks;
+        const int column = (i - size_t(head) * row_chunks) * CHUNK;
+        *gradient.chunk({keys.rows, int(head % gradient.heads), used + int(head / gradient.heads), column}) = {};
+    }
+}
 
 // A thread block fills in the statistics of one block of queries, and zeroes its sums.
 template <class T, int WIDTH, int QUERIES>
-__global__ void __launch_bounds__(PASS_THREADS) prepare_backward(const PassArguments<QUERIES> a) {
-    constexpr int ROW_THREADS = WIDTH / CHUNK, ROWS_AT_ONCE = PASS_THREADS / ROW_THREADS;
+__global__ void __launch_bounds__(PASS_THREADS) prepare_backward(const __grid_constant__ PassArguments<QUERIES> a) {
+    constexpr int ROW_THREADS = WIDTH > 128 ? WARP : WIDTH / CHUNK, ROWS_AT_ONCE = PASS_THREADS / ROW_THREADS;
     constexpr int ROUNDS = QUERIES / ROWS_AT_ONCE, SUMS = QUERIES * WIDTH / 4;
     allow_next_launch();
     if (blockIdx.x == 0 && threadIdx.x == 0) *a.scratch.tiles_taken = 0;
-    // Last to first, so that L2 ends up holding what the backward kernel starts with.
-    const unsigned block = gridDim.x - 1 - blockIdx.x;
-    const int head = block / a.query_blocks, column = threadIdx.x % ROW_THREADS * CHUNK;
+    // So that this launch ends after the one that lists a ragged batch, which the next needs.
+    if (blockIdx.x == gridDim.x - 1) await_previous_launch();
+    for (const Tensor& gradient : a.key_gradients) zero_spare_rows(gradient, a.tiling.keys);
+
+    const RowBlock rows = row_block(blockIdx.x, a.tiling.queries, a.d_out, QUERIES);
+    if (rows.is_spare) return;
+    const int block = rows.start.head * a.tiling.queries.blocks(QUERIES) + rows.number;
+    const int column = threadIdx.x % ROW_THREADS * CHUNK;
     const auto query = [&](int round) { return round * ROWS_AT_ONCE + int(threadIdx.x / ROW_THREADS); };
 
     uint4 out[ROUNDS] = {}, d_out[ROUNDS] = {};
     float log_sums[ROUNDS] = {};
 #pragma unroll
     for (int round = 0; round < ROUNDS; ++round) {
-        const int row = block % a.query_blocks * QUERIES + query(round);
-        if (row >= a.out.rows || column >= a.out.columns) continue;
-        out[round] = __ldcs(a.out.chunk({head, row, column}));
-        d_out[round] = __ldg(a.d_out.chunk({head, row, column}));
-        log_sums[round] = __ldg(a.log_sums + size_t(head) * a.out.rows + row);
+        const Place at = {rows.start.batch, rows.start.head, rows.start.row + query(round), column};
+        if (at.row >= a.out.rows || column >= a.out.columns) continue;
+        out[round] = __ldcs(a.out.chunk(at));
+        d_out[round] = __ldg(a.d_out.chunk(at));
+        log_sums[round] = __ldg(&a.log_sums[at]);
     }
     if (a.scratch.d_q_sums) {
         float4* sums = reinterpret_cast<float4*>(a.scratch.d_q_sums) + size_t(block) * SUMS;
@@ -83,7 +125,8 @@ __global__ void __launch_bounds__(PASS_THREADS) prepare_backward(const PassArgum
         for (int lanes = 1; lanes < ROW_THREADS; lanes *= 2) delta += __shfl_xor_sync(ALL_LANES, delta, lanes);
         if (column == 0) {
             const int place = statistics.place(query(round));
-            statistics.log_sums[place] = log_sums[round] - LOG_PROB_BOOST;
+            // A query that sees no key has a sum of 0.
+            statistics.log_sums[place] = fmaxf(log_sums[round], NO_OFFSET) - LOG_PROB_BOOST;
             statistics.deltas[place] = delta / PROB_BOOST;
         }
     }
@@ -91,27 +134,61 @@ __global__ void __launch_bounds__(PASS_THREADS) prepare_backward(const PassArgum
 
 // A thread block scales and rounds one piece of dQ. A thread takes a chunk of two rows, which four lanes held.
 template <class T, int WIDTH, int QUERIES>
-__global__ void __launch_bounds__(PASS_THREADS) round_query_gradient(const PassArguments<QUERIES> a) {
-    constexpr int PANELS = WIDTH / PANEL, ROW_CHUNKS = PANEL / CHUNK, QUADS = WARP / 4;
+DEVICE void round_query_gradient(const PassArguments<QUERIES>& a, unsigned index) {
+    constexpr int PANELS = WIDTH / PANEL, PIECES = QUERIES / GROUP_ROWS * PANELS;
+    constexpr int ROW_CHUNKS = PANEL / CHUNK, QUADS = WARP / 4;
     static_assert(PASS_THREADS == GROUP_WARPS * QUADS * ROW_CHUNKS);
-    // Last to first, as L2 still holds the last.
-    const unsigned piece = gridDim.x - 1 - blockIdx.x, head_pieces = a.query_blocks * (QUERIES / GROUP_ROWS) * PANELS;
-    const int chunk = threadIdx.x % ROW_CHUNKS, quad = threadIdx.x / ROW_CHUNKS % QUADS;
+    const RowBlock rows = row_block(index / PIECES, a.tiling.queries, a.d_q, QUERIES);
+    const int piece = index % PIECES, chunk = threadIdx.x % ROW_CHUNKS, quad = threadIdx.x / ROW_CHUNKS % QUADS;
     const int warp = threadIdx.x / ROW_CHUNKS / QUADS;
-    const int head = piece / head_pieces, column = piece % PANELS * PANEL + chunk * CHUNK;
-    const int row = piece % head_pieces / PANELS * GROUP_ROWS + warp * WARP_ROWS + quad;
+    Place at = rows.start;
+    at.row += piece / PANELS * GROUP_ROWS + warp * WARP_ROWS + quad, at.column = piece % PANELS * PANEL + chunk * CHUNK;
+    const size_t block = rows.start.head * a.tiling.queries.blocks(QUERIES) + rows.number;
     await_previous_launch();
-    if (row >= a.d_q.rows || column >= a.d_q.columns) return;
+    if (at.row >= a.d_q.rows || at.column >= a.d_q.columns) return;
 
     uint32_t upper[4], lower[4];
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-        const float4 sum = __ldca(&a.scratch.d_q_sums[piece].warps[warp][chunk][4 * quad + i]);
+        const float4 sum = __ldca(&a.scratch.d_q_sums[block * PIECES + piece].warps[warp][chunk][4 * quad + i]);
         upper[i] = pack<T>(sum.x * a.logit_scale, sum.y * a.logit_scale);
         lower[i] = pack<T>(sum.z * a.logit_scale, sum.w * a.logit_scale);
     }
-    *a.d_q.chunk({head, row, column}) = {upper[0], upper[1], upper[2], upper[3]};
-    if (row + 8 < a.d_q.rows) *a.d_q.chunk({head, row + 8, column}) = {lower[0], lower[1], lower[2], lower[3]};
+    *a.d_q.chunk(at) = {upper[0], upper[1], upper[2], upper[3]};
+    at.row += 8;
+    if (at.row < a.d_q.rows) *a.d_q.chunk(at) = {lower[0], lower[1], lower[2], lower[3]};
+}
+
+constexpr int ADDED_ROWS = PASS_THREADS / (PANEL / CHUNK);
+
+// A thread block adds up the parts of dK or of dV, for some rows and one panel of a head that was split.
+template <class T, int WIDTH, int QUERIES>
+DEVICE void add_up_parts(const PassArguments<QUERIES>& a, unsigned index) {
+    constexpr int PANELS = WIDTH / PANEL;
+    const Tensor &gradient = a.key_gradients[index / PANELS % 2], &parts = a.parts[index / PANELS % 2];
+    const RowBlock rows = row_block(index / PANELS / 2, a.tiling.keys, gradient, ADDED_ROWS);
+    const int count = a.tiling.splitting.parts_for(a.tiling.queries.length(rows.sequence));
+    Place at = rows.start;
+    at.row += threadIdx.x / (PANEL / CHUNK), at.column = index % PANELS * PANEL + threadIdx.x % (PANEL / CHUNK) * CHUNK;
+    await_previous_launch();
+    if (count == 1 || !gradient.data || at.row >= gradient.rows || at.column >= gradient.columns) return;
+
+    float sum[CHUNK] = {};
+#pragma unroll 4
+    for (int i = 0; i < count; ++i) {
+        const uint4 part = __ldcg(parts.chunk({at.batch, at.head * count + i, at.row, at.column}));
+#pragma unroll
+        for (int j = 0; j < CHUNK; ++j) sum[j] += float(reinterpret_cast<const T*>(&part)[j]);
+    }
+    const auto pair = [&](int j) { return pack<T>(sum[j], sum[j + 1]); };
+    *gradient.chunk(at) = {pair(0), pair(2), pair(4), pair(6)};
+}
+
+// The first thread blocks take dQ, and the others dK and dV.
+template <class T, int WIDTH, int QUERIES>
+__global__ void __launch_bounds__(PASS_THREADS) finish_backward(const __grid_constant__ PassArguments<QUERIES> a) {
+    if (blockIdx.x < a.pieces) round_query_gradient<T, WIDTH>(a, blockIdx.x);
+    else add_up_parts<T, WIDTH>(a, blockIdx.x - a.pieces);
 }
 
 }  // namespace hopper

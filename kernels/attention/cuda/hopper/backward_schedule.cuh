@@ -1,31 +1,25 @@
-// How the backward pass is cut into tiles of keys and blocks of queries, and in which order they run.
+// How the backward pass is cut into tiles of keys and blocks of queries.
 #pragma once
 
-#include "schedule.cuh"
+#include "tile_list.cuh"
+#include "tma.cuh"
 
 namespace hopper {
 
-// A gradient that is not wanted has no data.
-struct Gradients {
-    Tensor out, q, k, v;
-};
-
-// Keys of one head, and the blocks of queries that see them in each query head of its group.
+// Keys of one head, and the blocks of queries that see them.
 struct alignas(16) KeyTile {
-    int kv_head, key;
-    int first_block, blocks;
-
-    DEVICE bool is_end() const { return blocks == 0; }
-    // As in warp_index, the shuffles keep what follows from a tile in uniform registers.
-    DEVICE KeyTile uniform() const {
-        const auto same = [](int value) { return __shfl_sync(ALL_LANES, value, 0); };
-        return {same(kv_head), same(key), same(first_block), same(blocks)};
-    }
+    int first_row, blocks;  // no blocks: the work has run out
+    int heads;              // of queries: all that share the head of K, or a part of them if that is split
+    int first_index;        // of its first block, in the scratch
+    Place keys;
+    int q_batch, first_head;
+    int head_in_gradient;  // in dK and dV, or in their parts
 };
 
 struct QueryBlock {
-    int head, row;
-    int index;               // among the blocks of all heads
+    int head;  // counted from the tile's first
+    int row;
+    int index;               // in the scratch
     bool is_first, is_last;  // of its tile
 };
 
@@ -33,49 +27,107 @@ struct Span {
     int first, end;
 };
 
-// Thread blocks stay resident, and take tiles from one list as they come free. The list goes head by head, so
-// that Q, dO and dQ stay in L2. Under a causal mask its last heads are sorted by the length of their tiles, so
-// that the thread blocks end together on short ones.
+// As in warp_index, the shuffle keeps what follows from the value in uniform registers.
+DEVICE int uniform(int value) { return __shfl_sync(ALL_LANES, value, 0); }
+
 template <int KEYS, int QUERIES>
 struct KeySchedule {
-    attention::Mask seen_by;  // the mask transposed: its "keys" are the queries that see a key
-    int seq_len, query_blocks, key_tiles, tiles;
-    int group_heads;  // query heads for each head of K and V
-    int sorted_heads;
+    // The mask transposed: its "keys" are the queries that see a key. Its "queries" are keys less `first_query`.
+    attention::Mask seen_by;
+    int first_query;
+    int q_heads, group_heads;
+    int head_blocks;  // in the scratch, for all sequences
+    Tiling tiling;
+    TileList list;
 
-    explicit KeySchedule(const Job& job) : seen_by{job.mask.ahead, job.mask.behind}, seq_len(job.k.rows) {
-        query_blocks = ceil_div(seq_len, QUERIES), key_tiles = ceil_div(seq_len, KEYS);
-        tiles = job.k.heads * key_tiles;
-        group_heads = job.q.heads / job.k.heads;
-        const bool causal = job.mask.ahead < job.mask.behind;
-        sorted_heads = causal ? std::min(job.k.heads, ceil_div(2 * job.sm_count, key_tiles)) : 1;
-    }
+    KeySchedule(const Job& job, Splitting splitting)
+        : seen_by{job.mask.ahead, job.mask.behind}, first_query(job.k.rows - job.q.rows), q_heads(job.q.heads),
+          group_heads(job.group_heads()), head_blocks(job.queries.blocks(QUERIES)),
+          tiling{job.queries, job.keys, KEY_STRIPS, KEYS, job.k.heads, QUERIES, splitting},
+          list(tiling.list(job.is_causal() ? job.sm_count : 0)) {}
 
     DEVICE KeyTile operator[](unsigned index) const {
-        if (index >= tiles) return {};
-        const unsigned unsorted = tiles - sorted_heads * key_tiles, place = index - unsorted;
-        const int kv_head = index < unsorted ? index / key_tiles : unsorted / key_tiles + place % sorted_heads;
-        const int key = (index < unsorted ? index % key_tiles : place / sorted_heads) * KEYS;
-        const int first_block = seen_by.first_key(key) / QUERIES;
-        return {kv_head, key, first_block, ceil_div(seen_by.end_key(key + KEYS - 1, seq_len), QUERIES) - first_block};
+        const Drawn drawn = list[index];
+        if (drawn.strips == 0) return {};
+        const int key = drawn.k.first + drawn.strip * KEYS;
+        const int first_block = max(seen_by.first_key(key - first_query) - drawn.q.first, 0) / QUERIES;
+        const int end = seen_by.end_key(key + KEYS - 1 - first_query, tiling.queries.rows) - drawn.q.first;
+        // Keys that no query sees get one block, which the mask hides, and so gradients of zero.
+        const int blocks = max(ceil_div(end, QUERIES) - first_block, 1);
+        const unsigned heads = unsigned(q_heads) / drawn.heads, first_head = drawn.head * heads;
+        return {drawn.q.first + first_block * QUERIES,
+                blocks,
+                int(heads),
+                int(first_head * head_blocks + drawn.first_block + first_block),
+                {drawn.k.batch, int(first_head / group_heads), key},
+                drawn.q.batch,
+                int(first_head),
+                drawn.head};
     }
 
+    // From the last block to the first, with the heads inside. Tiles that start together then read the same queries
+    // at the same time, under a causal mask too, and so find them in L2.
     template <class Visit>
     DEVICE void for_each_block(const KeyTile& tile, Visit visit) const {
-        const int count = group_heads * tile.blocks;
-        int head = tile.kv_head * group_heads, block = tile.first_block;
+        const int first_row = uniform(tile.first_row), first_index = uniform(tile.first_index);
+        const int blocks = uniform(tile.blocks), heads = uniform(tile.heads);
+        const int count = heads * blocks;
+#ifdef ASCENDING
+        int head = 0, block = 0;
+#else
+        int head = 0, block = blocks - 1;
+#endif
 #pragma unroll 1
         for (int i = 0; i < count; ++i) {
-            visit(QueryBlock{head, block * QUERIES, head * query_blocks + block, i == 0, i == count - 1});
-            if (++block == tile.first_block + tile.blocks) block = tile.first_block, ++head;
+            visit(QueryBlock{head, first_row + block * QUERIES, first_index + head * head_blocks + block, i == 0,
+                             i == count - 1});
+#ifdef ASCENDING
+            if (++block == blocks) block = 0, ++head;
+#else
+            if (++head == heads) head = 0, --block;
+#endif
         }
     }
 
     // The queries that see all of a warp's keys.
     DEVICE Span unmasked(int key) const {
-        if (key + WARP_ROWS > seq_len) return {};
-        return {seen_by.first_key(key + WARP_ROWS - 1), seen_by.end_key(key, seq_len)};
+        if (key + WARP_ROWS > tiling.keys.rows) return {};
+        return {seen_by.first_key(key - first_query + WARP_ROWS - 1),
+                seen_by.end_key(key - first_query, tiling.queries.rows)};
     }
 };
+
+// With grouped heads there are few tiles, and each is long. Splitting them fills the chip, but each part has a start
+// and an end of its own, and a last pass must add the parts up. The costs below count blocks of queries.
+inline Splitting choose_splitting(const Job& job, int tile_keys, int block_queries) {
+    constexpr double START_AND_END = 1.5, ADDING_UP = 1.5;  // for each tile
+    const int group = job.group_heads(), sequences = job.queries.sequences;
+#ifdef TUNING
+    if (const char* parts = getenv("PARTS"); parts && atoi(parts)) return {atoi(parts), atoi(getenv("WHOLE"))};
+#endif
+    if (job.is_ragged()) {
+        // The work is at least what it would be with even lengths. No whole tile may take longer than that.
+        const double mean_blocks = double(job.q.rows) / sequences / block_queries;
+        const double least = double(job.k.rows) / tile_keys * job.q.heads * mean_blocks / 2 / job.sm_count;
+        return {group, int(std::clamp(least, 16., 256.) / group * block_queries)};
+    }
+
+    const attention::Mask& mask = job.mask;
+    const int seen = int(std::min<int64_t>(job.q.rows, int64_t(tile_keys) + mask.behind + mask.ahead));
+    const double longest = ceil_div(seen, block_queries);
+    // Under a causal mask, the keys among the queries are seen by half of them on average.
+    const double mean = job.is_causal() ? longest - (longest - 1) / 2 * job.q.rows / job.k.rows : longest;
+    const auto cost = [&](int parts) {
+        const double tiles = double(sequences) * job.k.heads * parts * ceil_div(job.k.rows, tile_keys);
+        const double share = tiles / job.sm_count, heads = group / parts;
+        // Tiles of all lengths pack well. Tiles of one length go in waves.
+        const double packed = (job.is_causal() ? share : ceil(share)) * (heads * mean + START_AND_END);
+        return std::max(packed, heads * longest + START_AND_END) + (parts > 1 ? share * ADDING_UP : 0);
+    };
+    int best = 1;
+    for (int parts = 2; parts <= group; ++parts)
+        if (group % parts == 0 && cost(parts) < cost(best)) best = parts;
+    return {best};
+}
 
 }  // namespace hopper

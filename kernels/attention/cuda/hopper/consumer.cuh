@@ -172,9 +172,7 @@ struct Consumer {
 
     // scores = Q K^T
     DEVICE void start_scores(uint32_t slot) {
-        // Q's descriptors never change, so ptxas would keep them all in registers. A zero that it cannot see stops it.
-        const uint32_t zero = S::WIDTH > 128 ? slot >> 8 : 0;
-        const Operand<GROUP_ROWS> queries(S::q(group) + zero * CHUNK_BYTES);
+        const Operand<GROUP_ROWS> queries(S::q(group) + (S::WIDTH > 128 ? opaque_zero(slot) : 0));
         const Operand<S::KEYS> keys(S::slot(slot));
         begin_products();
 #pragma unroll
@@ -254,13 +252,13 @@ struct Consumer {
         } else {
             sum[0] = row_sum(softmax.sum[0]), sum[1] = row_sum(softmax.sum[1]);
         }
-        if (a.log_sums) {
+        if (a.log_sums.data) {
             const int q_len = band.seq_len - band.first_query;
 #pragma unroll
             for (int h = 0; h < 2; ++h) {
                 const int row = part.row + row_in_warp(h);
                 const float log_sum = softmax.offset[h] + __log2f(sum[h]);
-                if (first_column() == 0 && row < q_len) a.log_sums[part.head * q_len + row] = log_sum;
+                if (first_column() == 0 && row < q_len) a.log_sums[{part.batch, part.head, row}] = log_sum;
             }
         }
         // A split may hold no key that the row sees.
@@ -268,7 +266,7 @@ struct Consumer {
     }
 
     DEVICE void store_output(const Part& part, float2 inverse) {
-        rows.template store<S::PADDED>(a.out, {part.head, part.row}, [&](int i) {
+        rows.template store<S::PADDED>(a.out, {part.batch, part.head, part.row}, [&](int i) {
             const float factor = half_of(i) ? inverse.y : inverse.x;
             return i < VALUES ? pack<T>(out[i] * factor, out[i + 1] * factor) : 0;
         });

@@ -6,7 +6,7 @@
 
 namespace hopper {
 
-inline int require_forward(const sb_call*) { return SB_OK; }
+constexpr int MAX_FUSED_HEAD = 256;
 
 template <class T>
 cudaError_t run_forward(const Job& job, Workspace& workspace, bool planning) {
@@ -17,7 +17,7 @@ cudaError_t run_forward(const Job& job, Workspace& workspace, bool planning) {
     if (head_dim <= 96) return run_fused<T, FusedShape<96, 128, 2, 0, 32>>(job, workspace, planning);
     if (head_dim <= 128) return run_fused<T, FusedShape<128, 128, 2, 0, 32>>(job, workspace, planning);
     if (head_dim <= 192) return run_fused<T, FusedShape<192, 64, 2, 128, 16>>(job, workspace, planning);
-    if (head_dim <= 256) return run_fused<T, FusedShape<256, 64, 2, 128, 0>>(job, workspace, planning);
+    if (head_dim <= MAX_FUSED_HEAD) return run_fused<T, FusedShape<256, 64, 2, 128, 0>>(job, workspace, planning);
     return run_products<T>(job, workspace, planning);
 }
 

@@ -44,28 +44,35 @@ __global__ void __launch_bounds__(S::THREADS, 1) fused_attention(const __grid_co
 // Takes its scratch from `workspace`, and launches unless that only counts.
 template <class T, class S>
 cudaError_t run_fused(const Job& job, Workspace& workspace, bool planning) {
-    const Schedule schedule = choose_schedule(job, S::KEYS, S::WIDTH, S::GROUPS);
-    FusedArguments a = {{}, {}, {}, {}, schedule, job.scale, headroom<T>(job.k.rows), job.q.heads / job.k.heads,
-                        job.log_sums};
+    FusedArguments a = {{}, {}, {}, {}, choose_schedule(job, S::KEYS, S::WIDTH, S::GROUPS), job.scale,
+                        headroom<T>(job.k.rows), job.group_heads(), job.log_sums};
+    Schedule& schedule = a.schedule;
     Tensor out = job.out;
     if (schedule.splits > 1) {
-        out.heads *= schedule.splits;
-        out.data = workspace.take<T>(size_t(out.heads) * out.rows * out.pitch);
-        a.log_sums = workspace.take<float>(size_t(out.heads) * out.rows);
+        out.batch *= schedule.splits;
+        out = workspace.take_like(out);
+        a.log_sums = workspace.take_by_query(out, false);
+    }
+    if (job.is_ragged()) {
+        schedule.list.runs = workspace.take<Run>(schedule.list.tiles / schedule.list.heads);
+        schedule.ragged_counter = workspace.take<unsigned>(1);
     }
     if (planning) return cudaSuccess;
 
-    a.schedule.counter = next_counter();
-    if (!describe(a.q, job.q, GROUP_ROWS) || !describe(a.k, job.k, S::KEYS) || !describe(a.v, job.v, S::KEYS) ||
-        !describe(a.out, out, WARP_ROWS))
+    schedule.counter = next_counter();
+    if (!describe(a.q, job.by_sequence(job.q), GROUP_ROWS) || !describe(a.k, job.by_sequence(job.k), S::KEYS) ||
+        !describe(a.v, job.by_sequence(job.v), S::KEYS) || !describe(a.out, job.by_sequence(out), WARP_ROWS))
         return cudaErrorInvalidValue;
-    const cudaError_t error =
-        launch(fused_attention<T, S>, a, schedule.thread_blocks, S::THREADS, S::SHARED_BYTES, job.stream, IN_ORDER);
+    cudaError_t error = cudaSuccess;
+    if (job.is_ragged())
+        error = launch_listing({schedule.tiling, schedule.list, schedule.thread_blocks, schedule.ragged_counter}, job.stream);
+    if (error != cudaSuccess) return error;
+    error = launch(fused_attention<T, S>, a, schedule.thread_blocks, S::THREADS, S::SHARED_BYTES, job.stream,
+                   job.is_ragged() ? EARLY : IN_ORDER);
     if (error != cudaSuccess || schedule.splits == 1) return error;
 
-    const MergeArguments merge = {static_cast<const uint4*>(out.data), a.log_sums,
-                                  static_cast<uint4*>(const_cast<void*>(job.out.data)), job.log_sums,
-                                  schedule.splits, job.out.heads * out.rows, out.pitch / CHUNK};
+    const MergeArguments merge = {static_cast<const uint4*>(out.data), a.log_sums.data, job.out, job.log_sums.data,
+                                  schedule.splits, int(job.out.all_rows()), out.row_chunks()};
     return launch(merge_splits<T>, merge, ceil_div(merge.rows * merge.row_chunks, MERGE_THREADS), MERGE_THREADS, 0,
                   job.stream, EARLY);
 }

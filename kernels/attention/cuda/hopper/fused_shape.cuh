@@ -47,8 +47,8 @@ struct FusedArguments {
     CUtensorMap q, k, v, out;
     Schedule schedule;
     float scale, headroom;
-    int shared_by;    // the heads of Q that share one of K and V
-    float* log_sums;  // null unless the merge or the backward pass needs them
+    int group_heads;
+    QueryValues log_sums;  // without data unless the merge or the backward pass needs them
 };
 
 }  // namespace hopper

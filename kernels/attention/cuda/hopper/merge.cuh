@@ -11,7 +11,7 @@ constexpr int MERGE_THREADS = 128;
 struct MergeArguments {
     const uint4* parts;     // [split][row][chunk], each normalised by its own sum
     const float* log_sums;  // [split][row]
-    uint4* out;
+    Tensor out;
     float* out_log_sums;  // may be null
     int splits, rows, row_chunks;
 };
@@ -20,6 +20,7 @@ template <class T>
 __global__ void __launch_bounds__(MERGE_THREADS) merge_splits(const MergeArguments a) {
     const int index = blockIdx.x * MERGE_THREADS + threadIdx.x, chunks = a.rows * a.row_chunks;
     const int row = index / a.row_chunks;
+    uint4* to = a.out.chunk(a.out.row_number(row)) + index % a.row_chunks;
     await_previous_launch();
     if (index >= chunks) return;
 
@@ -37,7 +38,7 @@ __global__ void __launch_bounds__(MERGE_THREADS) merge_splits(const MergeArgumen
     if (a.out_log_sums && index % a.row_chunks == 0) a.out_log_sums[row] = offset + __log2f(sum);
     const float inverse = __fdividef(1, sum);
     const auto pair = [&](int i) { return pack<T>(out[i] * inverse, out[i + 1] * inverse); };
-    a.out[index] = {pair(0), pair(2), pair(4), pair(6)};
+    *to = {pair(0), pair(2), pair(4), pair(6)};
 }
 
 }  // namespace hopper

@@ -91,6 +91,7 @@ struct Ring {
     // One arrival for each thread, for a slot that threads read with ordinary loads: compute-sanitizer's
     // racecheck does not let one lane arrive for the others.
     DEVICE void release_by_thread(uint32_t i) const { arrive(empty(i)); }
+    DEVICE void publish_by_thread(uint32_t i) const { arrive(full(i)); }
 
     DEVICE uint32_t advance() {
         const uint32_t taken = slot;
@@ -111,6 +112,10 @@ struct Ring {
             : "memory");
     }
 };
+
+// The descriptors of a matrix that stays in one place never change, so ptxas would keep them all in registers.
+// Adding a zero that it cannot see, made from a slot's number, stops that.
+DEVICE uint32_t opaque_zero(uint32_t slot) { return (slot >> 8) * CHUNK_BYTES; }
 
 // Consumer warpgroups use the tensor cores in turn, so that one's softmax runs beside another's products.
 struct Turns {

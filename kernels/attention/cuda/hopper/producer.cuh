@@ -15,18 +15,19 @@ DEVICE void produce_keys_and_values(const FusedArguments& a) {
         const uint32_t slot = ring.reserve(from.head < 0 ? 0 : S::SLOT_BYTES);
         if (from.head >= 0) load<S::KEYS, S::PADDED>(S::slot(slot), map, from, ring.full(slot));
     };
-    Place previous = {-1};
+    Place previous = {0, -1};
+    await_previous_launch();  // which lists a ragged batch
     for (int index = blockIdx.x;;) {
         const Tile tile = a.schedule.tile<S::KEYS>(index);
         const uint32_t slot = tile_ring.reserve();
         S::tile(slot) = tile;
         tile_ring.expect(slot, 0);
         if (tile.blocks == 0) break;
-        const int head = unsigned(tile.head) / a.shared_by;
+        const int head = unsigned(tile.head) / a.group_heads;
 #pragma unroll 1
         for (int step = 0; step < tile.blocks; ++step) {
             if (step == tile.blocks - 1) index = a.schedule.next(index);
-            const Place keys = {head, a.schedule.key<S::KEYS>(tile, step)};
+            const Place keys = {tile.k_batch, head, a.schedule.key<S::KEYS>(tile, step)};
             fill(a.k, keys);
             fill(a.v, previous);
             previous = keys;
@@ -47,7 +48,7 @@ DEVICE void produce_queries(const FusedArguments& a, int group) {
         tile = S::tile(slot);
         tile_ring.release_by_thread(slot);
         const Part part = a.schedule.part<S::KEYS>(tile, group);
-        const Place queries = {tile.head, part.row};
+        const Place queries = {tile.q.batch, tile.head, part.row};
         // Q is read in place, so it is replaced at the last moment, too late for a trip to DRAM.
         if (part.blocks) prefetch_to_l2<S::PADDED>(a.q, queries);
         ring.reserve();

@@ -48,17 +48,26 @@ struct ProductArguments {
     Band band;
     float scale;
     int head_dim, row_tiles, column_tiles, tiles;
-    int first_head, shared_by;  // of this batch among the heads of Q, and how many of those share one of K and V
+    int first_head;          // of this launch, counted through the whole batch
+    int heads, group_heads;  // those of Q in a sequence, and those that share one of K and V
     int block_keys, blocks;  // the first product's columns and column tiles
     float2* statistics;      // offset and sum, by [head][row tile][block][row]
 
-    // Last rows first: under a causal mask they take longest.
+    // A place in the probabilities. Last rows first: under a causal mask they take longest.
     DEVICE Place tile(unsigned index, int columns) const {
         const unsigned strip = index / column_tiles;
-        return {int(strip / row_tiles), int(row_tiles - 1 - strip % row_tiles) * PRODUCT_ROWS,
+        return {0, int(strip / row_tiles), int(row_tiles - 1 - strip % row_tiles) * PRODUCT_ROWS,
                 int(index % column_tiles) * columns};
     }
-    DEVICE int kv_head(Place tile) const { return unsigned(first_head + tile.head) / shared_by; }
+    // The tile's head in Q and the output, and in K and V.
+    DEVICE Place query_head(Place tile) const {
+        const unsigned head = first_head + tile.head;
+        return {int(head / heads), int(head % heads)};
+    }
+    DEVICE Place kv_head(Place tile) const {
+        const Place q = query_head(tile);
+        return {q.batch, int(unsigned(q.head) / group_heads)};
+    }
     DEVICE int keys(Place tile) const { return band.keys(tile.row, PRODUCT_ROWS); }
     DEVICE float2* statistic(Place tile, int block, int warp, int half) const {
         const size_t strip = tile.head * row_tiles + tile.row / PRODUCT_ROWS;
@@ -106,12 +115,13 @@ __global__ void __launch_bounds__(PRODUCT_THREADS, 1) probs_product(const __grid
         for (int index = blockIdx.x; index < a.tiles; index += gridDim.x) {
             const Place tile = a.tile(index, COLUMNS);
             if (tile.column >= a.keys(tile)) continue;
-            const int kv_head = a.kv_head(tile), key = a.band.first_key(tile.row) + tile.column;
+            const Place q = a.query_head(tile), k = a.kv_head(tile);
+            const int key = a.band.first_key(tile.row) + tile.column;
 #pragma unroll 1
             for (int column = 0; column < a.head_dim; column += PANEL) {
                 const uint32_t slot = ring.reserve(S::SLOT_BYTES);
-                load<PRODUCT_ROWS, PANEL>(S::left(slot), a.left, {tile.head, tile.row, column}, ring.full(slot));
-                load<COLUMNS, PANEL>(S::right(slot), a.right, {kv_head, key, column}, ring.full(slot));
+                load<PRODUCT_ROWS, PANEL>(S::left(slot), a.left, {q.batch, q.head, tile.row, column}, ring.full(slot));
+                load<COLUMNS, PANEL>(S::right(slot), a.right, {k.batch, k.head, key, column}, ring.full(slot));
             }
         }
     } else {
@@ -119,7 +129,7 @@ __global__ void __launch_bounds__(PRODUCT_THREADS, 1) probs_product(const __grid
         const auto staging = S::staging(warp);
         float scores[COLUMNS / 2] = {};
         for (int index = blockIdx.x; index < a.tiles; index += gridDim.x) {
-            const Place tile = a.tile(index, COLUMNS), to = {tile.head, tile.row + warp * WARP_ROWS, tile.column};
+            const Place tile = a.tile(index, COLUMNS), to = {0, tile.head, tile.row + warp * WARP_ROWS, tile.column};
             if (tile.column >= a.keys(tile)) continue;
             multiply<T, B_COLUMNS>(scores, ring, warp, ceil_div(a.head_dim, PANEL), false);
             apply_mask(scores, a.band.mask, a.band.seq_len, a.band.position(to.row),
@@ -169,12 +179,14 @@ __global__ void __launch_bounds__(PRODUCT_THREADS, 1) output_product(const __gri
         if (warp != -1 || !elected()) return;
         for (int index = blockIdx.x; index < a.tiles; index += gridDim.x) {
             const Place tile = a.tile(index, COLUMNS);
-            const int kv_head = a.kv_head(tile), first = a.band.first_key(tile.row), keys = a.keys(tile);
+            const Place v = a.kv_head(tile);
+            const int first = a.band.first_key(tile.row), keys = a.keys(tile);
 #pragma unroll 1
             for (int key = 0; key < keys; key += PANEL) {
                 const uint32_t slot = ring.reserve(S::SLOT_BYTES);
-                load<PRODUCT_ROWS, PANEL>(S::left(slot), a.left, {tile.head, tile.row, key}, ring.full(slot));
-                load<PANEL, COLUMNS>(S::right(slot), a.right, {kv_head, first + key, tile.column}, ring.full(slot));
+                load<PRODUCT_ROWS, PANEL>(S::left(slot), a.left, {0, tile.head, tile.row, key}, ring.full(slot));
+                load<PANEL, COLUMNS>(S::right(slot), a.right, {v.batch, v.head, first + key, tile.column},
+                                     ring.full(slot));
             }
         }
     } else {
@@ -182,7 +194,8 @@ __global__ void __launch_bounds__(PRODUCT_THREADS, 1) output_product(const __gri
         const auto staging = S::staging(warp);
         float out[COLUMNS / 2] = {};
         for (int index = blockIdx.x; index < a.tiles; index += gridDim.x) {
-            const Place tile = a.tile(index, COLUMNS), to = {tile.head, tile.row + warp * WARP_ROWS, tile.column};
+            const Place tile = a.tile(index, COLUMNS), q = a.query_head(tile);
+            const Place to = {q.batch, q.head, tile.row + warp * WARP_ROWS, tile.column};
             const float2* statistic[] = {a.statistic(tile, 0, warp, 0), a.statistic(tile, 0, warp, 1)};
             RowUnits units[2];
             units[0].enter(__ldcg(statistic[0])), units[1].enter(__ldcg(statistic[1]));
@@ -221,19 +234,13 @@ inline Product fastest(std::initializer_list<Product> choices, int strips, int c
     return std::min(choices, [&](const Product& a, const Product& b) { return time(a) < time(b); });
 }
 
-inline Tensor some_heads(Tensor tensor, int first, int count) {
-    tensor.data = static_cast<const char*>(tensor.data) + size_t(first) * tensor.rows * tensor.pitch * ELEMENT_BYTES;
-    tensor.heads = count;
-    return tensor;
-}
-
 template <class T>
 cudaError_t run_products(const Job& job, Workspace& workspace, bool planning) {
     ProductArguments a = {{}, {}, {}, Band(job), job.scale, job.q.columns};
-    a.shared_by = job.q.heads / job.k.heads;
+    a.heads = job.q.heads, a.group_heads = job.group_heads();
     a.row_tiles = ceil_div(job.q.rows, PRODUCT_ROWS);
-    const int keys = a.band.most_keys(PRODUCT_ROWS);
-    const int batch = int(std::clamp<size_t>(PROB_BYTES / ELEMENT_BYTES / job.q.rows / keys, 1, job.q.heads));
+    const int keys = a.band.most_keys(PRODUCT_ROWS), all_heads = job.q.batch * job.q.heads;
+    const int batch = int(std::clamp<size_t>(PROB_BYTES / ELEMENT_BYTES / job.q.rows / keys, 1, all_heads));
     const int strips = batch * a.row_tiles;
     const Product first = fastest({product<256>(probs_product<T, 256>), product<128>(probs_product<T, 128>)},
                                   strips, keys, job.sm_count);
@@ -241,16 +248,14 @@ cudaError_t run_products(const Job& job, Workspace& workspace, bool planning) {
                                     product<64>(output_product<T, 64>)},
                                    strips, a.head_dim, job.sm_count);
     a.block_keys = first.columns, a.blocks = ceil_div(keys, first.columns);
-    const int pitch = ceil_div(keys, PANEL) * PANEL;
-    const Tensor probs = {workspace.take<T>(size_t(batch) * job.q.rows * pitch), batch, job.q.rows, pitch, pitch};
+    const Tensor probs = workspace.take_like({nullptr, 1, batch, job.q.rows, ceil_div(keys, PANEL) * PANEL});
     a.statistics = workspace.take<float2>(size_t(strips) * a.blocks * PRODUCT_ROWS);
     if (planning) return cudaSuccess;
 
     cudaError_t error = cudaSuccess;
-    for (int head = 0; head < job.q.heads && error == cudaSuccess; head += batch) {
-        const int heads = std::min(batch, job.q.heads - head);
+    for (int head = 0; head < all_heads && error == cudaSuccess; head += batch) {
+        const int heads = std::min(batch, all_heads - head);
         a.first_head = head;
-        const auto part = [&](const Tensor& tensor) { return some_heads(tensor, head, heads); };
         const auto run = [&](const Product& p, Tensor left, Tensor right, int right_rows, Tensor result, Start start) {
             if (!describe(a.left, left, PRODUCT_ROWS) || !describe(a.right, right, right_rows) ||
                 !describe(a.result, result, WARP_ROWS))
@@ -260,8 +265,8 @@ cudaError_t run_products(const Job& job, Workspace& workspace, bool planning) {
             return launch(p.kernel, a, std::min(a.tiles, job.sm_count), PRODUCT_THREADS, p.shared_bytes, job.stream,
                           start);
         };
-        error = run(first, part(job.q), job.k, first.columns, probs, IN_ORDER);
-        if (error == cudaSuccess) error = run(second, probs, job.v, PANEL, part(job.out), EARLY);
+        error = run(first, job.q, job.k, first.columns, probs, IN_ORDER);
+        if (error == cudaSuccess) error = run(second, probs, job.v, PANEL, job.out, EARLY);
     }
     return error;
 }

@@ -6,26 +6,9 @@
 #include <cuda.h>
 
 #include "pipeline.cuh"
+#include "tensor.cuh"
 
 namespace hopper {
-
-// TMA needs rows that start on a chunk.
-constexpr int CHUNK = CHUNK_BYTES / ELEMENT_BYTES;
-
-struct Place {
-    int head, row, column;
-};
-
-// [heads][rows][columns] of 16-bit values, whose rows start `pitch` values apart.
-struct Tensor {
-    const void* data;
-    int heads, rows, columns, pitch;
-
-    DEVICE uint4* chunk(Place at) const {
-        const size_t row = size_t(at.head) * rows + at.row;
-        return reinterpret_cast<uint4*>(static_cast<uint16_t*>(const_cast<void*>(data)) + row * pitch + at.column);
-    }
-};
 
 // The runtime finds the driver's function, so the library builds where there is no driver to link.
 inline decltype(&cuTensorMapEncodeTiled) find_encoder() {
@@ -41,11 +24,12 @@ inline decltype(&cuTensorMapEncodeTiled) find_encoder() {
 // Describes copies of one panel of `panel_rows` rows. False if the driver refuses.
 inline bool describe(CUtensorMap& map, const Tensor& tensor, int panel_rows) {
     static const auto encode = find_encoder();
-    const cuuint64_t row_bytes = cuuint64_t(tensor.pitch) * ELEMENT_BYTES;
-    const cuuint64_t sizes[] = {cuuint64_t(tensor.columns), cuuint64_t(tensor.rows), cuuint64_t(tensor.heads)};
-    const cuuint64_t strides[] = {row_bytes, row_bytes * tensor.rows};
-    const cuuint32_t box[] = {PANEL, cuuint32_t(panel_rows), 1}, dense[] = {1, 1, 1};
-    return encode && encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 3, const_cast<void*>(tensor.data), sizes,
+    const auto bytes = [](int64_t stride) { return cuuint64_t(stride) * ELEMENT_BYTES; };
+    const cuuint64_t sizes[] = {cuuint64_t(tensor.columns), cuuint64_t(tensor.rows), cuuint64_t(tensor.heads),
+                                cuuint64_t(tensor.batch)};
+    const cuuint64_t strides[] = {bytes(tensor.strides.row), bytes(tensor.strides.head), bytes(tensor.strides.batch)};
+    const cuuint32_t box[] = {PANEL, cuuint32_t(panel_rows), 1, 1}, dense[] = {1, 1, 1, 1};
+    return encode && encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 4, const_cast<void*>(tensor.data), sizes,
                             strides, box, dense, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
                             CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
                             CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS;
@@ -59,9 +43,9 @@ DEVICE void load(uint32_t to, const CUtensorMap& map, Place from, uint32_t barri
 #pragma unroll
     for (int panel = 0; panel < COLUMNS / PANEL; ++panel)
         asm volatile(
-            "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-            " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(to + panel * ROWS * PANEL_ROW_BYTES),
-            "l"(&map), "r"(from.column + panel * PANEL), "r"(from.row), "r"(from.head), "r"(barrier)
+            "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+            " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(to + panel * ROWS * PANEL_ROW_BYTES),
+            "l"(&map), "r"(from.column + panel * PANEL), "r"(from.row), "r"(from.head), "r"(from.batch), "r"(barrier)
             : "memory");
 }
 
@@ -69,8 +53,8 @@ template <int COLUMNS>
 DEVICE void prefetch_to_l2(const CUtensorMap& map, Place from) {
 #pragma unroll
     for (int panel = 0; panel < COLUMNS / PANEL; ++panel)
-        asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::"l"(&map),
-                     "r"(from.column + panel * PANEL), "r"(from.row), "r"(from.head));
+        asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map),
+                     "r"(from.column + panel * PANEL), "r"(from.row), "r"(from.head), "r"(from.batch));
 }
 
 // One thread starts the copy of contiguous bytes; they count towards `barrier`.
@@ -147,38 +131,39 @@ struct WarpRows {
 #pragma unroll
                 for (int panel = 0; panel < PANELS; ++panel)
                     asm volatile(
-                        "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];" ::"l"(&map),
-                        "r"(to.column + column + panel * PANEL), "r"(to.row), "r"(to.head),
+                        "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], [%5];" ::"l"(&map),
+                        "r"(to.column + column + panel * PANEL), "r"(to.row), "r"(to.head), "r"(to.batch),
                         "r"(start + panel * PANEL_BYTES)
                         : "memory");
             }
             commit_stores();
         }
     }
+};
 
-    // The same with ordinary loads and stores, for rows that are needed again at once.
-    template <int COLUMNS, class Pair>
-    DEVICE void store_without_tma(const Tensor& tensor, Place to, Pair pair) const {
-        static_assert(PANELS == 1);
-        constexpr int ROW_LANES = PANEL / CHUNK, ROWS_AT_ONCE = WARP / ROW_LANES;
-        const int my_row = lane() / ROW_LANES, my_chunk = lane() % ROW_LANES;
-        to.row += my_row, to.column += my_chunk * CHUNK;
-        uint4* first = tensor.chunk(to);
+// Stores a warp's 16 x COLUMNS values straight from registers. pair(i) packs accumulators i and i + 1.
+// The four lanes of a row each hold a quarter of every chunk, so they trade quarters until each has a whole one.
+template <int COLUMNS, class Pair>
+DEVICE void store_from_registers(const Tensor& tensor, Place to, Pair pair) {
+    const auto trade = [](uint32_t& low, uint32_t& high, int distance) {
+        const bool upper = lane() & distance;
+        const uint32_t got = __shfl_xor_sync(ALL_LANES, upper ? low : high, distance);
+        low = upper ? got : low, high = upper ? high : got;
+    };
+    to.column += lane() % 4 * CHUNK;
 #pragma unroll
-        for (int column = 0; column < COLUMNS; column += PANEL) {
-            write([&](int i) { return pair(column / 2 + i); });
-            __syncwarp();
+    for (int half = 0; half < 2; ++half) {
+        const int row = to.row + row_in_warp(half);
+        uint4* first = tensor.chunk({to.batch, to.head, row, to.column});
 #pragma unroll
-            for (int down = 0; down < WARP_ROWS; down += ROWS_AT_ONCE) {
-                const int row = my_row + down;
-                const uint4 values =
-                    shared_at<uint4>(start + row * PANEL_ROW_BYTES + (my_chunk ^ row % SWIZZLE_ROWS) * CHUNK_BYTES);
-                if (to.row + down < tensor.rows && to.column + column < tensor.columns)
-                    first[(down * tensor.pitch + column) / CHUNK] = values;
-            }
-            __syncwarp();
+        for (int column = 0; column < COLUMNS; column += 4 * CHUNK) {
+            const int i = column / 2 + 2 * half;
+            uint4 chunk = {pair(i), pair(i + 4), pair(i + 8), pair(i + 12)};
+            trade(chunk.x, chunk.y, 1), trade(chunk.z, chunk.w, 1);
+            trade(chunk.x, chunk.z, 2), trade(chunk.y, chunk.w, 2);
+            if (row < tensor.rows && to.column + column < tensor.columns) first[column / CHUNK] = chunk;
         }
     }
-};
+}
 
 }  // namespace hopper
