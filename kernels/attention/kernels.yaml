@@ -60,9 +60,10 @@ cuda/decode:
 cuda/hopper:
   sources: cuda/hopper.cu
   arch: 90a
+  strides: all
   tensor_cores: true
   summary: wgmma and TMA, with producer and consumer warpgroups
-  limits: float16 and bfloat16; backward up to head_dim 128
+  limits: float16 and bfloat16; backward up to head_dim 256
 
 torch/eager: {prepare: "pytorch.py:eager", library: true, summary: Two products around a softmax}
 torch/sdpa:

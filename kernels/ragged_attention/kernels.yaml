@@ -1,5 +1,13 @@
 # The kernels of ragged_attention. The keys are those of ../attention/kernels.yaml.
 
+cuda/hopper:
+  sources: ../attention/cuda/hopper_ragged.cu
+  arch: 90a
+  strides: all
+  tensor_cores: true
+  summary: The kernels of attention's cuda/hopper, taking the longest sequences first
+  limits: float16 and bfloat16; head_dim up to 256
+
 torch/sdpa:
   prepare: pytorch.py:sdpa
   sees: [cu_seqlens_q, cu_seqlens_k]

@@ -49,7 +49,7 @@ def limits(kernel, arch=None):
             return True
         if kernel.name == "cuda/tensor_core":
             return point["mask"] == "local"
-        if kernel.name == "cuda/decode":
+        if kernel.name == "cuda/decode" or kernel.workload == "ragged_attention":
             return point["head_dim"] > 256
         if kernel.name.startswith("cuda/flash"):
             return not flash_fits(kernel.all_params, point["head_dim"])
