@@ -35,7 +35,7 @@ cudaError_t run_backward_as(const Job& job, const Gradients& d, Workspace& works
     const Tensor d_out = job.by_sequence(d.out), d_k = job.by_sequence(d.k), d_v = job.by_sequence(d.v);
     const PassArguments<S::QUERIES> pass = {job.by_sequence(job.out), d_out, job.by_sequence(d.q), {d_k, d_v},
                                             {k_parts, v_parts}, job.log_sums, scratch, schedule.tiling, logit_scale,
-                                            d.q.data ? blocks * S::PIECES : 0};
+                                            d.q.data ? blocks : 0};
     BackwardArguments<S> a = {{}, {}, {}, {}, {d_k, k_parts}, {d_v, v_parts}, schedule, scratch, job.scale, logit_scale};
     if (!describe(a.q, job.by_sequence(job.q), S::QUERIES) || !describe(a.d_out, d_out, S::QUERIES) ||
         !describe(a.k, job.by_sequence(job.k), GROUP_ROWS) || !describe(a.v, job.by_sequence(job.v), GROUP_ROWS))
@@ -50,9 +50,9 @@ cudaError_t run_backward_as(const Job& job, const Gradients& d, Workspace& works
     if (error != cudaSuccess) return error;
     error = launch(attention_backward<T, S>, a, std::min(list.tiles, job.sm_count), S::THREADS, S::SHARED_BYTES,
                    job.stream, EARLY);
-    const int adding_up = splitting.parts > 1 ? job.keys.blocks(ADDED_ROWS) * job.k.heads * 2 * (S::WIDTH / PANEL) : 0;
-    if (error != cudaSuccess || pass.pieces + adding_up == 0) return error;
-    return launch(finish_backward<T, S::WIDTH, S::QUERIES>, pass, pass.pieces + adding_up, PASS_THREADS, 0, job.stream,
+    const int adding_up = splitting.parts > 1 ? job.keys.blocks(ADDED_ROWS) * job.k.heads * 2 : 0;
+    if (error != cudaSuccess || pass.query_blocks + adding_up == 0) return error;
+    return launch(finish_backward<T, S::WIDTH, S::QUERIES>, pass, pass.query_blocks + adding_up, PASS_THREADS, 0, job.stream,
                   EARLY);
 }
 

@@ -13,54 +13,37 @@
 
 namespace hopper {
 
-// Takes tiles from the list, and loads what they need in the order of use. One lane does the work. The whole warp goes
-// through the loops, so that their counters can stay in uniform registers.
+// Takes tiles from the list, and loads what they need in the order of use.
 template <class S>
 DEVICE void produce_backward(const BackwardArguments<S>& a) {
     auto k_ring = S::k_ring();
     auto v_ring = S::v_ring();
     auto q_ring = S::q_ring();
     auto do_ring = S::do_ring();
-    for (unsigned index = blockIdx.x;;) {
-        const KeyTile drawn = a.schedule[index];
+    for (int index = blockIdx.x;; index = gridDim.x + atomicAdd(a.scratch.tiles_taken, 1)) {
+        const KeyTile tile = a.schedule[index];
+        const auto keys = [&](int group) { return Place{tile.keys.batch, tile.keys.head, tile.keys.row + group * GROUP_ROWS}; };
         const uint32_t k_slot = k_ring.reserve();
-        KeyTile& tile = S::tile(k_slot);
-        const auto keys = [&](int group) {
-            return Place{tile.keys.batch, tile.keys.head, tile.keys.row + group * GROUP_ROWS};
-        };
-        if (elected()) {
-            tile = drawn;
-            k_ring.expect(k_slot, drawn.blocks ? S::GROUPS * S::K_BYTES : 0);
-            for (int group = 0; group < S::GROUPS && drawn.blocks; ++group) {
-                load<GROUP_ROWS, S::WIDTH>(S::k(k_slot, group), a.k, keys(group), k_ring.full(k_slot));
-                // V is replaced at the last moment, too late for a trip to DRAM.
-                prefetch_to_l2<S::WIDTH>(a.v, keys(group));
-            }
+        S::tile(k_slot) = tile;
+        if (tile.blocks == 0) return k_ring.expect(k_slot, 0);
+        k_ring.expect(k_slot, S::GROUPS * S::K_BYTES);
+        for (int group = 0; group < S::GROUPS; ++group) {
+            load<GROUP_ROWS, S::WIDTH>(S::k(k_slot, group), a.k, keys(group), k_ring.full(k_slot));
+            // V is replaced at the last moment, too late for a trip to DRAM.
+            prefetch_to_l2<S::WIDTH>(a.v, keys(group));
         }
-        __syncwarp();
-        if (uniform(tile.blocks) == 0) return;
         a.schedule.for_each_block(tile, [&](const QueryBlock& block) {
-            const auto queries = [&] { return Place{tile.q_batch, tile.first_head + block.head, block.row}; };
-            const uint32_t q_slot = q_ring.reserve(), q_full = q_ring.full(q_slot);
-            if (elected()) {
-                q_ring.expect(q_slot, S::Q_BYTES + S::STATISTICS_BYTES);
-                load<S::QUERIES, S::WIDTH>(S::q(q_slot), a.q, queries(), q_full);
-                load_bytes(S::statistics(q_slot), &a.scratch.statistics[block.index], S::STATISTICS_BYTES, q_full);
-            }
-            const uint32_t do_slot = do_ring.reserve();
-            if (elected()) {
-                do_ring.expect(do_slot, S::Q_BYTES);
-                load<S::QUERIES, S::WIDTH>(S::d_out(do_slot), a.d_out, queries(), do_ring.full(do_slot));
-            }
+            const Place queries = {tile.q_batch, tile.first_head + block.head, block.row};
+            const uint32_t q_slot = q_ring.reserve(S::Q_BYTES + S::STATISTICS_BYTES), full = q_ring.full(q_slot);
+            load<S::QUERIES, S::WIDTH>(S::q(q_slot), a.q, queries, full);
+            load_bytes(S::statistics(q_slot), &a.scratch.statistics[block.index], S::STATISTICS_BYTES, full);
+            const uint32_t do_slot = do_ring.reserve(S::Q_BYTES);
+            load<S::QUERIES, S::WIDTH>(S::d_out(do_slot), a.d_out, queries, do_ring.full(do_slot));
             if (!block.is_first) return;
-            v_ring.reserve();
-            if (elected()) {
-                v_ring.expect(0, S::GROUPS * S::K_BYTES);
-                for (int group = 0; group < S::GROUPS; ++group)
-                    load<GROUP_ROWS, S::WIDTH>(S::v(group), a.v, keys(group), v_ring.full(0));
-            }
+            v_ring.reserve(S::GROUPS * S::K_BYTES);
+            for (int group = 0; group < S::GROUPS; ++group)
+                load<GROUP_ROWS, S::WIDTH>(S::v(group), a.v, keys(group), v_ring.full(0));
         });
-        index = gridDim.x + uniform(lane() == 0 ? atomicAdd(a.scratch.tiles_taken, 1) : 0);
     }
 }
 
@@ -141,7 +124,7 @@ __global__ void __launch_bounds__(S::THREADS, 1) attention_backward(const __grid
     allow_next_launch();
     if (warp < GROUP_WARPS) {
         lower_registers<S::PRODUCER_REGISTERS>();
-        if (warp == 0) produce_backward(a);
+        if (warp == 0 && elected()) produce_backward(a);
     } else if (warp < 2 * GROUP_WARPS) {
         lower_registers<S::QUERY_REGISTERS>();
         QueryConsumer<T, S>(a, warp - GROUP_WARPS).run();

@@ -47,15 +47,18 @@ struct RowBlock {
 // last to the first: L2 still holds what the launch before ended with, and the next launch starts with the first.
 DEVICE RowBlock row_block(unsigned from_end, const Lengths& lengths, const Tensor& tensor, int size) {
     const unsigned index = lengths.blocks(size) * tensor.heads - 1 - from_end;
-    unsigned head = index % tensor.heads, number = index / tensor.heads;
-    const int sequence = lengths.sequence_of(number, size), first = lengths.first_block(sequence, size);
-    if (!lengths.ragged && tensor.strides.head > tensor.strides.row) {
-        const unsigned blocks = ceil_div(lengths.rows, size), place = index - first * tensor.heads;
-        head = place / blocks, number = first + place % blocks;
+    if (lengths.ragged) {
+        const int number = index / tensor.heads, sequence = lengths.sequence_of(number, size);
+        const Rows rows = lengths[sequence];
+        const int block = number - lengths.first_block(sequence, size), row = rows.first + block * size;
+        return {{rows.batch, int(index % tensor.heads), row}, sequence, number, block > 0 && row >= lengths.rows};
     }
-    const Rows rows = lengths[sequence];
-    const int row = rows.first + (number - first) * size;
-    return {{rows.batch, int(head), row}, sequence, int(number), row >= lengths.rows && number > first};
+    const unsigned blocks = ceil_div(lengths.rows, size);
+    const bool heads_inside = tensor.strides.head < tensor.strides.row;
+    const unsigned inner_size = heads_inside ? tensor.heads : blocks, middle_size = heads_inside ? blocks : tensor.heads;
+    const int inner = index % inner_size, middle = index / inner_size % middle_size, sequence = index / inner_size / middle_size;
+    const int head = heads_inside ? inner : middle, block = heads_inside ? middle : inner;
+    return {{sequence, head, block * size}, sequence, int(sequence * blocks + block), false};
 }
 
 template <int QUERIES>
@@ -66,7 +69,7 @@ struct PassArguments {
     Scratch<QUERIES> scratch;
     Tiling tiling;
     float logit_scale;
-    int pieces;  // of dQ's sums; 0 if it is not wanted
+    int query_blocks;  // of dQ's sums; 0 if it is not wanted
 };
 
 // K and V of a ragged batch may go on past its last sequence. The whole grid zeroes the gradients of those rows.
@@ -132,63 +135,79 @@ __global__ void __launch_bounds__(PASS_THREADS) prepare_backward(const __grid_co
     }
 }
 
-// A thread block scales and rounds one piece of dQ. A thread takes a chunk of two rows, which four lanes held.
+// A thread block scales and rounds one block of dQ. Of each piece a thread takes a chunk of two rows, which four lanes held.
 template <class T, int WIDTH, int QUERIES>
 DEVICE void round_query_gradient(const PassArguments<QUERIES>& a, unsigned index) {
     constexpr int PANELS = WIDTH / PANEL, PIECES = QUERIES / GROUP_ROWS * PANELS;
     constexpr int ROW_CHUNKS = PANEL / CHUNK, QUADS = WARP / 4;
     static_assert(PASS_THREADS == GROUP_WARPS * QUADS * ROW_CHUNKS);
-    const RowBlock rows = row_block(index / PIECES, a.tiling.queries, a.d_q, QUERIES);
-    const int piece = index % PIECES, chunk = threadIdx.x % ROW_CHUNKS, quad = threadIdx.x / ROW_CHUNKS % QUADS;
+    const RowBlock rows = row_block(index, a.tiling.queries, a.d_q, QUERIES);
+    const int chunk = threadIdx.x % ROW_CHUNKS, quad = threadIdx.x / ROW_CHUNKS % QUADS;
     const int warp = threadIdx.x / ROW_CHUNKS / QUADS;
-    Place at = rows.start;
-    at.row += piece / PANELS * GROUP_ROWS + warp * WARP_ROWS + quad, at.column = piece % PANELS * PANEL + chunk * CHUNK;
-    const size_t block = rows.start.head * a.tiling.queries.blocks(QUERIES) + rows.number;
+    const Piece* pieces = a.scratch.d_q_sums + size_t(rows.start.head * a.tiling.queries.blocks(QUERIES) + rows.number) * PIECES;
+    const auto place = [&](int piece) {
+        const int row = rows.start.row + piece / PANELS * GROUP_ROWS + warp * WARP_ROWS + quad;
+        return Place{rows.start.batch, rows.start.head, row, piece % PANELS * PANEL + chunk * CHUNK};
+    };
+    const auto is_inside = [&](Place at) { return at.row < a.d_q.rows && at.column < a.d_q.columns; };
     await_previous_launch();
-    if (at.row >= a.d_q.rows || at.column >= a.d_q.columns) return;
 
-    uint32_t upper[4], lower[4];
+    float4 sums[PIECES][4] = {};
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-        const float4 sum = __ldca(&a.scratch.d_q_sums[block * PIECES + piece].warps[warp][chunk][4 * quad + i]);
-        upper[i] = pack<T>(sum.x * a.logit_scale, sum.y * a.logit_scale);
-        lower[i] = pack<T>(sum.z * a.logit_scale, sum.w * a.logit_scale);
+    for (int piece = 0; piece < PIECES; ++piece)
+#pragma unroll
+        for (int i = 0; i < 4; ++i)
+            if (is_inside(place(piece))) sums[piece][i] = __ldca(&pieces[piece].warps[warp][chunk][4 * quad + i]);
+#pragma unroll
+    for (int piece = 0; piece < PIECES; ++piece) {
+        const float4* sum = sums[piece];
+        const auto upper = [&](int i) { return pack<T>(sum[i].x * a.logit_scale, sum[i].y * a.logit_scale); };
+        const auto lower = [&](int i) { return pack<T>(sum[i].z * a.logit_scale, sum[i].w * a.logit_scale); };
+        Place at = place(piece);
+        if (is_inside(at)) *a.d_q.chunk(at) = {upper(0), upper(1), upper(2), upper(3)};
+        at.row += QUADS;
+        if (is_inside(at)) *a.d_q.chunk(at) = {lower(0), lower(1), lower(2), lower(3)};
     }
-    *a.d_q.chunk(at) = {upper[0], upper[1], upper[2], upper[3]};
-    at.row += 8;
-    if (at.row < a.d_q.rows) *a.d_q.chunk(at) = {lower[0], lower[1], lower[2], lower[3]};
 }
 
 constexpr int ADDED_ROWS = PASS_THREADS / (PANEL / CHUNK);
 
-// A thread block adds up the parts of dK or of dV, for some rows and one panel of a head that was split.
+// A thread block adds up the parts of dK or of dV, for some rows of a head that was split.
 template <class T, int WIDTH, int QUERIES>
 DEVICE void add_up_parts(const PassArguments<QUERIES>& a, unsigned index) {
     constexpr int PANELS = WIDTH / PANEL;
-    const Tensor &gradient = a.key_gradients[index / PANELS % 2], &parts = a.parts[index / PANELS % 2];
-    const RowBlock rows = row_block(index / PANELS / 2, a.tiling.keys, gradient, ADDED_ROWS);
+    const Tensor &gradient = a.key_gradients[index % 2], &parts = a.parts[index % 2];
+    const RowBlock rows = row_block(index / 2, a.tiling.keys, gradient, ADDED_ROWS);
     const int count = a.tiling.splitting.parts_for(a.tiling.queries.length(rows.sequence));
     Place at = rows.start;
-    at.row += threadIdx.x / (PANEL / CHUNK), at.column = index % PANELS * PANEL + threadIdx.x % (PANEL / CHUNK) * CHUNK;
+    at.row += threadIdx.x / (PANEL / CHUNK), at.column = threadIdx.x % (PANEL / CHUNK) * CHUNK;
+    const auto has_panel = [&](int panel) { return at.column + panel * PANEL < gradient.columns; };
     await_previous_launch();
-    if (count == 1 || !gradient.data || at.row >= gradient.rows || at.column >= gradient.columns) return;
+    if (count == 1 || !gradient.data || at.row >= gradient.rows) return;
 
-    float sum[CHUNK] = {};
-#pragma unroll 4
+    float sums[PANELS][CHUNK] = {};
+#pragma unroll 2
     for (int i = 0; i < count; ++i) {
-        const uint4 part = __ldcg(parts.chunk({at.batch, at.head * count + i, at.row, at.column}));
+        const uint4* first = parts.chunk({at.batch, at.head * count + i, at.row, at.column});
 #pragma unroll
-        for (int j = 0; j < CHUNK; ++j) sum[j] += float(reinterpret_cast<const T*>(&part)[j]);
+        for (int panel = 0; panel < PANELS; ++panel) {
+            const uint4 part = has_panel(panel) ? __ldcg(first + panel * PANEL / CHUNK) : uint4{};
+#pragma unroll
+            for (int j = 0; j < CHUNK; ++j) sums[panel][j] += float(reinterpret_cast<const T*>(&part)[j]);
+        }
     }
-    const auto pair = [&](int j) { return pack<T>(sum[j], sum[j + 1]); };
-    *gradient.chunk(at) = {pair(0), pair(2), pair(4), pair(6)};
+#pragma unroll
+    for (int panel = 0; panel < PANELS; ++panel) {
+        const auto pair = [&](int j) { return pack<T>(sums[panel][j], sums[panel][j + 1]); };
+        if (has_panel(panel)) gradient.chunk(at)[panel * PANEL / CHUNK] = {pair(0), pair(2), pair(4), pair(6)};
+    }
 }
 
 // The first thread blocks take dQ, and the others dK and dV.
 template <class T, int WIDTH, int QUERIES>
 __global__ void __launch_bounds__(PASS_THREADS) finish_backward(const __grid_constant__ PassArguments<QUERIES> a) {
-    if (blockIdx.x < a.pieces) round_query_gradient<T, WIDTH>(a, blockIdx.x);
-    else add_up_parts<T, WIDTH>(a, blockIdx.x - a.pieces);
+    if (blockIdx.x < a.query_blocks) round_query_gradient<T, WIDTH>(a, blockIdx.x);
+    else add_up_parts<T, WIDTH>(a, blockIdx.x - a.query_blocks);
 }
 
 }  // namespace hopper

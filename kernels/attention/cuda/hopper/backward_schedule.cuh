@@ -14,6 +14,13 @@ struct alignas(16) KeyTile {
     Place keys;
     int q_batch, first_head;
     int head_in_gradient;  // in dK and dV, or in their parts
+
+    // As in warp_index, the shuffles keep what follows from a tile in uniform registers.
+    DEVICE KeyTile uniform() const {
+        const auto same = [](int value) { return __shfl_sync(ALL_LANES, value, 0); };
+        return {same(first_row), same(blocks), same(heads), same(first_index), {same(keys.batch), same(keys.head), same(keys.row)},
+                same(q_batch), same(first_head), same(head_in_gradient)};
+    }
 };
 
 struct QueryBlock {
@@ -26,9 +33,6 @@ struct QueryBlock {
 struct Span {
     int first, end;
 };
-
-// As in warp_index, the shuffle keeps what follows from the value in uniform registers.
-DEVICE int uniform(int value) { return __shfl_sync(ALL_LANES, value, 0); }
 
 template <int KEYS, int QUERIES>
 struct KeySchedule {
@@ -69,8 +73,7 @@ struct KeySchedule {
     // at the same time, under a causal mask too, and so find them in L2.
     template <class Visit>
     DEVICE void for_each_block(const KeyTile& tile, Visit visit) const {
-        const int first_row = uniform(tile.first_row), first_index = uniform(tile.first_index);
-        const int blocks = uniform(tile.blocks), heads = uniform(tile.heads);
+        const int first_row = tile.first_row, first_index = tile.first_index, blocks = tile.blocks, heads = tile.heads;
         const int count = heads * blocks;
 #ifdef ASCENDING
         int head = 0, block = 0;
@@ -121,7 +124,9 @@ inline Splitting choose_splitting(const Job& job, int tile_keys, int block_queri
         const double tiles = double(sequences) * job.k.heads * parts * ceil_div(job.k.rows, tile_keys);
         const double share = tiles / job.sm_count, heads = group / parts;
         // Tiles of all lengths pack well. Tiles of one length go in waves.
-        const double packed = (job.is_causal() ? share : ceil(share)) * (heads * mean + START_AND_END);
+        double packed = (job.is_causal() ? share : ceil(share)) * (heads * mean + START_AND_END);
+        // Tiles of all lengths also fall out of step, and L2 holds what two heads of each need, but no more.
+        if (job.is_causal() && share > 2 && heads > 2) packed *= 1.1;
         return std::max(packed, heads * longest + START_AND_END) + (parts > 1 ? share * ADDING_UP : 0);
     };
     int best = 1;

@@ -15,7 +15,7 @@ struct BackwardShape {
     static constexpr int GROUPS = WIDE ? 1 : 2;
     static constexpr int KEYS = GROUPS * GROUP_ROWS, KEY_WARPS = 2 * GROUP_WARPS, THREADS = 4 * GROUP;
     static constexpr int PIECES = QUERIES / GROUP_ROWS * (WIDTH / PANEL);  // of a block's dQ
-    static constexpr int PRODUCER_REGISTERS = 24, QUERY_REGISTERS = 72, KEY_REGISTERS = 208;
+    static constexpr int PRODUCER_REGISTERS = 32, QUERY_REGISTERS = 64, KEY_REGISTERS = 208;
 
     // K, V and dS are held in groups of 64 keys.
     static constexpr int K_BYTES = GROUP_ROWS * WIDTH * ELEMENT_BYTES, DS_BYTES = GROUP_ROWS * QUERIES * ELEMENT_BYTES;
@@ -73,10 +73,10 @@ DEVICE void for_each_tile(Walk walk, Finish finish) {
     auto ring = S::k_ring();
     while (true) {
         const uint32_t slot = ring.acquire();
-        const KeyTile& tile = S::tile(slot);
-        if (uniform(tile.blocks) == 0) return;
+        const KeyTile tile = S::tile(slot).uniform();
+        if (tile.blocks == 0) return;
         walk(tile, slot);
-        const KeyTile done = tile;
+        const KeyTile done = S::tile(slot);  // read again, since no registers are free to keep it
         ring.release_by_thread(slot);
         finish(done);
         __syncwarp();  // or the compiler takes the loop for divergent, and runs out of registers

@@ -37,7 +37,7 @@ struct KeyWarp {
     // Calls visit(block, the warp's first key, whether the mask hides any of their scores).
     template <class Visit>
     DEVICE void for_each_block(const KeyTile& tile, Visit visit) const {
-        const int key = uniform(tile.keys.row) + warp * WARP_ROWS;
+        const int key = tile.keys.row + warp * WARP_ROWS;
         const Span unmasked = a.schedule.unmasked(key);
         a.schedule.for_each_block(tile, [&](const QueryBlock& block) {
             visit(block, key, block.row < unmasked.first || block.row + S::QUERIES > unmasked.end);

@@ -37,8 +37,8 @@ struct Lengths {
     DEVICE int first_block(int i, int size) const {
         return ragged ? __ldg(cumulative + i) / size + i : i * ceil_div(rows, size);
     }
-    DEVICE int sequence_of(unsigned block, int size) const {
-        if (!ragged) return block / ceil_div(rows, size);
+    // Whose a block of a ragged batch is.
+    DEVICE int sequence_of(int block, int size) const {
         int low = 0;
         for (int high = sequences; high - low > 1;) {
             const int middle = (low + high) / 2;
