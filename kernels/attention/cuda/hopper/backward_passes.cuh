@@ -205,7 +205,7 @@ DEVICE void add_up_parts(const PassArguments<QUERIES>& a, unsigned index) {
 
 // The first thread blocks take dQ, and the others dK and dV.
 template <class T, int WIDTH, int QUERIES>
-__global__ void __launch_bounds__(PASS_THREADS) finish_backward(const __grid_constant__ PassArguments<QUERIES> a) {
+__global__ void __launch_bounds__(PASS_THREADS, 2) finish_backward(const __grid_constant__ PassArguments<QUERIES> a) {
     if (blockIdx.x < a.query_blocks) round_query_gradient<T, WIDTH>(a, blockIdx.x);
     else add_up_parts<T, WIDTH>(a, blockIdx.x - a.query_blocks);
 }
