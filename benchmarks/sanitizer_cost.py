@@ -98,9 +98,9 @@ TEMPLATES = {
 
 PASSES = {
     "native": {
-        "small-with-faults": (SMALL, ["clean", "race", "cp_async"]),
-        "large-with-faults": (LARGE, ["clean", "warp_race", "stray"]),
         "large-clean": (LARGE, CLEAN),
+        "large-with-faults": (LARGE, ["clean", "warp_race", "stray"]),
+        "small-with-faults": (SMALL, ["clean", "race", "cp_async"]),
     },
     "extension": {"three-with-faults": (SMALL, ["clean", "race", "stray"])},
     "triton": {"large-clean": (LARGE, CLEAN)},
