@@ -47,12 +47,14 @@ cuda/fused: {sources: cuda/fused.cu, summary: "No N x N matrix, 8 x 8 results a 
 cuda/block_sparse: {sources: cuda/block_sparse.cu, summary: Skips masked blocks, limits: "causal and local masks"}
 cuda/tensor_core:
   sources: cuda/tensor_core.cu
+  strides: all
   min_arch: 70
   tensor_cores: true
   summary: WMMA, the tuned path for V100 and later
   limits: float16, and bfloat16 from sm_80; none and causal masks; backward up to head_dim 128
 cuda/decode:
   sources: cuda/decode.cu
+  strides: all
   min_arch: 70
   tensor_cores: true
   summary: A few queries against a long cache, with grouped heads and split keys

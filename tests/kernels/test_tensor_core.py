@@ -23,6 +23,11 @@ PATHS = {
     "split-keys": [(1, 1, 1100, 40), (1, 2, 700, 128)],
     "several-groups-of-heads": [(1, 67, 391, 56), (3, 25, 391, 128)],
 }
+# A shape, and its kv_heads. With few heads of K, the queries of a tile of keys are split among blocks.
+GROUPED = {
+    "split-queries": [((1, 7, 700, 128), 1), ((1, 16, 333, 40), 1), ((2, 4, 1, 64), 2)],
+    "whole-tiles": [((33, 8, 130, 128), 4), ((44, 9, 100, 64), 3)],
+}
 
 
 @pytest.fixture(scope="module")
@@ -44,10 +49,24 @@ def test_gradients_are_right_on_each_path(kernel, libraries, path):
 @pytest.mark.parametrize("direction", ["forward", "backward"])
 def test_right_as_volta_ptx_from_cuda_12(as_volta_ptx, direction):
     shapes = [shape for path in ("ragged", "split-keys", "several-groups-of-heads") for shape in PATHS[path]]
-    posed = [
-        point | {"direction": direction} for point in points("attention", shapes, ["float16"], MASKS[:2])
-    ]
-    check(DEFAULT, as_volta_ptx(DEFAULT), posed)
+    posed = points("attention", shapes, ["float16"], MASKS[:2])
+    for shape, kv_heads in (cases[0] for cases in GROUPED.values()):
+        posed.append(attention(shape, "float16", "causal") | {"kv_heads": kv_heads, "layout": "packed"})
+    check(DEFAULT, as_volta_ptx(DEFAULT), [point | {"direction": direction} for point in posed])
+
+
+@pytest.mark.parametrize("kernel", [DEFAULT, AS_V100], ids=str)
+@pytest.mark.parametrize("path", GROUPED)
+def test_gradients_are_right_with_grouped_heads(kernel, libraries, path):
+    for shape, kv_heads in GROUPED[path]:
+        check_backward(kernel, libraries, [shape], kv_heads=kv_heads)
+
+
+@pytest.mark.parametrize("kernel", KERNELS, ids=str)
+def test_right_with_grouped_heads_at_each_width(kernel, libraries):
+    shapes = [(2, 6, seq_len, head_dim) for seq_len in (1, 650) for head_dim in (64, 128, 256, 264)]
+    posed = points("attention", shapes, ["float16"], MASKS[1:2])
+    check(kernel, libraries[str(kernel)], [point | {"kv_heads": 2} for point in posed])
 
 
 @pytest.mark.parametrize("values", ["peaked", "rising"])

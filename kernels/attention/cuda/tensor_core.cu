@@ -3,6 +3,7 @@
 // Gains: both products run on tensor cores, from shared tiles that 16-byte loads prefetch through
 // registers. Heads up to 256 wide are fused. Wider ones leave no registers for a block's output, so
 // they take two matrix products with the softmax folded into them. Heads up to 128 wide have a backward pass.
+// Tensors are used in their own layout, and query heads that share a head of K and V share its tiles.
 // Loses: 16-bit inputs only, and no asynchronous copies or warpgroup products (see hopper.cu).
 #include "tensor_core/launch.cuh"
 
@@ -29,11 +30,10 @@ constexpr Shortcut SHORTCUT = std::min(Shortcut::softmax, Shortcut::MAX_SHORTCUT
 // Uses the first fused kernel that fits the problem and the GPU, or returns false. FusedTiles takes the largest head_dim,
 // the warps in a block, the queries for each warp, and the keys in a tile.
 template <class T, Shortcut S>
-bool attend_fused(Queue& queue, const Problem& problem, float* log_sums) {
+bool attend_fused(Queue& queue, const StridedProblem& problem, float* log_sums) {
     const auto attempt = [&](auto tiles) { return try_fused<T, decltype(tiles)>(queue, problem, log_sums); };
     // Tall tiles reuse K and V best, but here they would leave multiprocessors, or most of their own rows, idle.
-    const bool few_rows =
-        problem.seq_len <= 128 || size_t(problem.heads) * problem.seq_len <= size_t(queue.device.multiprocessors) * FRAGMENT;
+    const bool few_rows = problem.group_size * problem.seq_len <= 128 || problem.rows() <= queue.device.multiprocessors * FRAGMENT;
 
     if (attempt(FusedTiles<64, 4, 32, 64, S>()) || (few_rows && attempt(FusedTiles<128, 4, 16, 64, S>()))) return true;
     if constexpr (S == Shortcut::registers) {
@@ -46,7 +46,7 @@ bool attend_fused(Queue& queue, const Problem& problem, float* log_sums) {
 }
 
 template <class T>
-void attend(Queue& queue, const Problem& problem, float* log_sums) {
+void attend(Queue& queue, const StridedProblem& problem, float* log_sums) {
     if constexpr (SHORTCUT != Shortcut::none)
         if (attend_fused<T, SHORTCUT>(queue, problem, log_sums)) return;
     // ProductTiles takes a block's rows and columns, the depth of one step, the rows for each warp, and the slices.
@@ -57,7 +57,7 @@ void attend(Queue& queue, const Problem& problem, float* log_sums) {
 constexpr int MAX_BACKWARD_HEAD = 128;
 
 template <class T>
-void differentiate(Queue& queue, const Problem& problem, const Gradients& gradients, const float* log_sums) {
+void differentiate(Queue& queue, const StridedProblem& problem, const Gradients& gradients, const float* log_sums) {
     // BackwardTiles takes the largest head_dim, the warps in a block, its keys, and the queries in a tile.
     if (problem.head_dim <= 64)
         backward_pass<T, BackwardTiles<64, 8, 128, 64>>(queue, problem, gradients, log_sums);
@@ -66,27 +66,29 @@ void differentiate(Queue& queue, const Problem& problem, const Gradients& gradie
 }
 
 // All that the forward pass leaves for the backward pass. Both take it first, so they find it at the same address.
-float* take_log_sums(Queue& queue, const Problem& problem) {
+float* take_log_sums(Queue& queue) {
+    const Problem problem(queue.call);
     return wants_backward(queue.call) ? queue.take<float>(size_t(problem.heads) * problem.seq_len) : nullptr;
 }
 
 template <class T>
 void queue_forward(Queue& queue) {
-    Problem problem(queue.call);
-    float* log_sums = take_log_sums(queue, problem);
-    with_whole_chunks(queue, problem, [&] { attend<T>(queue, problem, log_sums); });
+    float* log_sums = take_log_sums(queue);
+    with_staged_forward(queue, [&](const StridedProblem& problem) { attend<T>(queue, problem, log_sums); });
 }
 
 template <class T>
 void queue_backward(Queue& queue) {
-    Problem problem(queue.call);
-    Gradients gradients = queue.rehearsal ? Gradients{} : gradients_of(queue.call);
-    const float* log_sums = take_log_sums(queue, problem);
-    const size_t rows = size_t(problem.heads) * problem.seq_len;
-    with_whole_chunks(queue, problem,
-                      {{problem.q, rows}, {problem.k, rows}, {problem.v, rows}, {gradients.out, rows}, {gradients.d_out, rows}},
-                      {{gradients.dq, rows}, {gradients.dk, rows}, {gradients.dv, rows}},
-                      [&] { differentiate<T>(queue, problem, gradients, log_sums); });
+    const sb_call* call = queue.call;
+    const float* log_sums = take_log_sums(queue);
+    const Layout layout(call);
+    Staging staging(queue);
+    const StridedProblem problem = stage_attention(call, staging, staging.input(Tensor::of(call->outputs[0], layout.out)));
+    const auto gradient = [&](int input, Strides strides) { return staging.output(Tensor::of(call->input_gradients[input], strides)); };
+    const Gradients gradients = {staging.input(Tensor::of(call->output_gradients[0], layout.out)), gradient(0, layout.d_q),
+                                 gradient(1, layout.d_k), gradient(2, layout.d_v)};
+    differentiate<T>(queue, problem, gradients, log_sums);
+    staging.copy_outputs_back();
 }
 
 template <class T>
@@ -112,7 +114,9 @@ int plan(sb_call* call) {
 using namespace attention::tensor_core;
 
 int sb_plan(sb_call* call) {
-    if (const int status = attention::require_same_shapes(call)) return status;
+    if (const int status = require_countable_rows(call)) return status;
+    if (call->inputs[0].shape[2] != call->inputs[1].shape[2])
+        return sb_unsupported(call, "needs q_len to equal seq_len; cuda/decode takes fewer queries");
     if (strcmp(sb_text(call, "mask"), "local") == 0)
         return sb_unsupported(call, "takes the masks none and causal; cuda/block_sparse takes local");
     return with_element_type(call, [&](auto t) { return plan<decltype(t)>(call); });

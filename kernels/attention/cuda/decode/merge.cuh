@@ -72,11 +72,7 @@ struct Merged {
     __device__ __forceinline__ float inverse() const { return total > 0 ? __fdividef(1, total) : 0; }
 
     __device__ __forceinline__ void store(Partial to, int column) const {
-        const float factor = inverse();
-#pragma unroll
-        for (int e = 0; e < CHUNK; e += 4)
-            *reinterpret_cast<float4*>(to.values + column + e) = {values[e] * factor, values[e + 1] * factor,
-                                                                  values[e + 2] * factor, values[e + 3] * factor};
+        store_floats(to.values + column, values, inverse());
         if (column == 0) *to.log_sum = highest + __log2f(total);
     }
 };
@@ -84,7 +80,7 @@ struct Merged {
 // The splits' results, in the workspace.
 struct Partials {
     float *values, *log_sums;  // [row][split][head_dim] and [row][split]
-    int rows, splits, head_dim;
+    int splits, head_dim;
 
     __device__ __forceinline__ Partial at(int row, int split) const {
         const int index = row * splits + split;
@@ -110,19 +106,27 @@ __device__ __forceinline__ void await_splits() {
 
 constexpr int MERGE_THREADS = 128;
 
-// There are few rows and up to hundreds of splits, so 2^lane_bits lanes divide each chunk's splits among them.
-template <class T>
-__global__ void __launch_bounds__(MERGE_THREADS) merge_partials(const Partials partials, T* out, int lane_bits) {
-    const int thread = blockIdx.x * MERGE_THREADS + threadIdx.x, lanes = 1 << lane_bits, lane = thread & (lanes - 1);
-    const int chunk = thread >> lane_bits, row_chunks = partials.head_dim / CHUNK;
+// There are few rows and up to hundreds of splits, so 2^merge_lane_bits lanes divide each chunk's splits among them.
+HOST_DEVICE int merge_lane_bits(int splits) {
+    int bits = 0;
+    while (1 << bits < WARP && Merged::BATCH << bits < splits) ++bits;
+    return bits;
+}
+
+// One thread's part in merging `rows` rows of the output, from first_row on. find(row, split) gives a partial result, with
+// rows counted from first_row. Every thread of a merge kernel calls this, since it waits for the splits.
+template <class T, class Find>
+__device__ __forceinline__ void merge_rows(const StridedProblem& p, int first_row, int rows, int splits, int thread, Find find) {
+    const int lane_bits = merge_lane_bits(splits), lanes = 1 << lane_bits, lane = thread & (lanes - 1);
+    const int chunk = thread >> lane_bits, row_chunks = p.head_dim / CHUNK;
     const int row = chunk / row_chunks, column = chunk % row_chunks * CHUNK;
-    const int splits = row < partials.rows ? partials.splits : 0;
+    T* out = row < rows ? p.out_row<T>(first_row + row) + column : nullptr;
     await_splits();
 
     Merged merged;
-    merged.gather([&](int split) { return partials.at(row, split); }, column, lane, lanes, splits);
+    merged.gather([&](int split) { return find(row, split); }, column, lane, lanes, out ? splits : 0);
     merged.join(lanes);
-    if (splits > 0 && lane == 0) store_chunk(out + chunk * CHUNK, merged.values, merged.inverse());
+    if (out && lane == 0) store_chunk(out, merged.values, merged.inverse());
 }
 
 }  // namespace attention::decode

@@ -11,24 +11,33 @@ namespace attention::decode {
 using namespace tensor_core;
 
 // A block's share of one head of K and V: a tile of keys from `first`, and another every `step`, up to `end`.
-template <class T>
-struct Stream {
-    const T *k, *v;
-    int head_dim, first, end, step;
+//
+// A stream is a KeyRange that knows where its tiles lie. chunks(tile) gives a function from i to the address of the
+// thread's chunk i, as Prefetch numbers them. All threads call both together, and take the tiles in order.
+struct KeyRange {
+    int first, end, step;
     bool evict_first;  // from the L2 cache
 
     // The even tiles are from K, and the odd ones from V.
     __device__ __forceinline__ int key(unsigned tile) const { return first + tile / 2 * step; }
-    __device__ __forceinline__ const T* corner(unsigned tile) const { return (tile % 2 ? v : k) + size_t(key(tile)) * head_dim; }
+
+    // The keys that remain from a thread's first chunk of a tile on, or none if that lies beyond head_dim.
+    template <class Share>
+    __device__ __forceinline__ int rows(unsigned tile, int head_dim) const {
+        return Share::column() < head_dim ? end - key(tile) - Share::row(0) : 0;
+    }
 };
 
 // For Volta and Turing: one tile is in flight, in registers.
-template <class T, int KEYS, int HEAD, int THREADS>
+template <class T, int KEYS, int HEAD, int THREADS, class Stream>
 class PrefetchRing {
    public:
     static constexpr int SLOTS = 2, ROW_STRIDE = padded(HEAD), SIZE = SLOTS * KEYS * ROW_STRIDE;
 
-    __device__ __forceinline__ PrefetchRing(T* slots, const Stream<T>& stream) : slots(slots), stream(stream) { request(0); }
+    __device__ __forceinline__ PrefetchRing(T* slots, const Stream& stream, int head_dim)
+        : slots(slots), stream(stream), head_dim(head_dim) {
+        request(0);
+    }
 
     __device__ __forceinline__ const T* next() {
         T* tile = slots + taken % SLOTS * KEYS * ROW_STRIDE;
@@ -45,11 +54,12 @@ class PrefetchRing {
 
    private:
     __device__ __forceinline__ void request(unsigned tile) {
-        in_flight.fetch(stream.corner(tile), stream.head_dim, stream.end - stream.key(tile), stream.head_dim);
+        in_flight.gather(stream.chunks(tile), stream.template rows<decltype(in_flight)>(tile, head_dim));
     }
 
     T* const slots;
-    const Stream<T> stream;
+    Stream stream;
+    const int head_dim;
     unsigned taken = 0;
     Prefetch<T, KEYS, HEAD, THREADS> in_flight;
 };
@@ -58,12 +68,13 @@ class PrefetchRing {
 //
 // Copies into padded rows straddle the 128-byte lines of shared memory, and reach less of the bandwidth. So a
 // tile is a row of panels, each one line wide, and a swizzle keeps successive rows in different banks.
-template <class T, int KEYS, int HEAD, int THREADS>
+template <class T, int KEYS, int HEAD, int THREADS, class Stream>
 class AsyncRing {
    public:
     static constexpr int SLOTS = 4, PANEL = 64, ROW_STRIDE = PANEL, SIZE = SLOTS * KEYS * HEAD;
 
-    __device__ __forceinline__ AsyncRing(T* slots, const Stream<T>& stream) : slots(slots), stream(stream) {
+    __device__ __forceinline__ AsyncRing(T* slots, const Stream& stream, int head_dim)
+        : slots(slots), stream(stream), head_dim(head_dim) {
         if (stream.evict_first)
             asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
         else
@@ -110,26 +121,27 @@ class AsyncRing {
     __device__ __forceinline__ T* slot(unsigned tile) const { return slots + tile % SLOTS * KEYS * HEAD; }
 
     // What lies beyond the keys or head_dim becomes zero. A tile past the end is an empty group, which keeps the count.
-    __device__ __forceinline__ void request(unsigned tile) const {
+    __device__ __forceinline__ void request(unsigned tile) {
         const int key = stream.key(tile), first_row = Share::row(0);
         if (key < stream.end) {
             const unsigned chunk = Share::column() / CHUNK;
-            const T* from = stream.corner(tile) + first_row * stream.head_dim + Share::column();
-            const int rows = Share::column() < stream.head_dim ? stream.end - key - first_row : 0;
+            const auto find = stream.chunks(tile);
+            const int rows = stream.template rows<Share>(tile, head_dim);
 #pragma unroll
             for (int row = 0; row < KEYS; row += Share::ROW_STEP) {
                 const unsigned to = address(slot(tile), chunk / PANEL_CHUNKS, first_row + row % PANEL_CHUNKS, chunk % PANEL_CHUNKS) +
                                     row / PANEL_CHUNKS * PANEL_CHUNKS * PANEL * sizeof(T);
                 asm volatile("{ .reg .pred outside; setp.ge.s32 outside, %3, %4;\n"
                              "cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, outside, %2; }"
-                             ::"r"(to), "l"(from + row * stream.head_dim), "l"(policy), "r"(row), "r"(rows) : "memory");
+                             ::"r"(to), "l"(find(row / Share::ROW_STEP)), "l"(policy), "r"(row), "r"(rows) : "memory");
             }
         }
         asm volatile("cp.async.commit_group;" ::: "memory");
     }
 
     T* const slots;
-    const Stream<T> stream;
+    Stream stream;
+    const int head_dim;
     unsigned taken = 0;
     uint64_t policy;
 };

@@ -1,54 +1,51 @@
-// Divides the work among blocks.
-//
-// The query heads that share a head of K and V lie together in Q, so they are the rows of one matrix, a
-// group. A task is one tile of a group's rows. It goes to one block, or its keys are split among several.
+// Divides the work of a dense cache among blocks. A task goes to one block, or its keys are split among several.
 #pragma once
 
-#include "../tensor_core/tiles.cuh"
+#include "attend.cuh"
 
 namespace attention::decode {
 
-using namespace tensor_core;
-
-inline int group_rows(const Problem& p) { return p.heads / p.kv_heads * p.q_len; }
-
 // The keys that any query sees.
-inline int visible_keys(const Problem& p) { return p.seq_len - p.mask.first_key(p.seq_len - p.q_len); }
+inline int visible_keys(const StridedProblem& p) { return p.seq_len - p.mask.first_key(p.seq_len - p.q_len); }
 
 // What one block does.
-struct Task {
-    int head, first_row, rows;  // the head of K and V, and the rows in its group
-    int split, splits;
+struct Assignment {
+    int group, first_row, split, splits;
 };
 
 // Tasks run whole as long as they give every multiprocessor the same number. The rest are split to fill the chip.
 struct Schedule {
-    int rows, tile_rows, row_tiles;  // of a group
-    int tasks, whole_tasks, splits;
+    int rows, tile_rows;  // of a group, and of a task
+    Divisor row_tiles;
+    int tasks;
+    Divisor splits;
+    int whole_tasks;
 
-    Schedule(const Problem& p, int tile_rows, int tile_keys, int multiprocessors)
-        : rows(group_rows(p)), tile_rows(tile_rows), row_tiles(ceil_div(rows, tile_rows)), tasks(p.kv_heads * row_tiles) {
-        const int rest = tasks % multiprocessors;
-        splits = rest ? count_splits(rest, ceil_div(visible_keys(p), tile_keys), multiprocessors) : 1;
-        whole_tasks = splits > 1 ? tasks - rest : tasks;
-    }
+    Schedule(const StridedProblem& p, int tile_rows, int tile_keys, int multiprocessors)
+        : rows(group_rows(p)),
+          tile_rows(tile_rows),
+          row_tiles(ceil_div(rows, tile_rows)),
+          tasks(p.groups() * row_tiles),
+          splits(count_splits(ceil_div(visible_keys(p), tile_keys), multiprocessors)),
+          whole_tasks(splits > 1 ? tasks - tasks % multiprocessors : tasks) {}
 
     int blocks() const { return whole_tasks + (tasks - whole_tasks) * splits; }
 
     // Counted over all of Q. The rows from here on need a merge.
-    size_t first_split_row() const { return size_t(whole_tasks / row_tiles) * rows + whole_tasks % row_tiles * tile_rows; }
+    int first_split_row() const { return whole_tasks / row_tiles * rows + whole_tasks % row_tiles * tile_rows; }
 
-    __device__ __forceinline__ Task operator[](unsigned block) const {
-        unsigned task = block, split = 0;
-        if (block >= whole_tasks) task = whole_tasks + (block - whole_tasks) / splits, split = (block - whole_tasks) % splits;
-        const int head = row_tiles > 1 ? task / row_tiles : task, first_row = (task - head * row_tiles) * tile_rows;
-        return {head, first_row, min(tile_rows, rows - first_row), int(split), block < whole_tasks ? 1 : splits};
+    __device__ __forceinline__ Assignment operator[](int block) const {
+        const Division part = splits.divide(max(block - whole_tasks, 0));
+        const Division task = row_tiles.divide(min(block, whole_tasks) + part.quotient);
+        return {task.quotient, task.remainder * tile_rows, part.remainder, block < whole_tasks ? 1 : int(splits)};
     }
 
    private:
-    int count_splits(int rest, int tiles, int multiprocessors) const {
+    int count_splits(int tiles, int multiprocessors) const {
         constexpr int MERGE_TILES = 4;  // a block gets through this many tiles of keys in the time that a merge takes
         constexpr int LONG_SPLIT = 8;   // tiles, from which a block's start and end cost little
+        const int rest = tasks % multiprocessors;
+        if (rest == 0) return 1;
         const int one_each = multiprocessors / rest, long_splits = tiles / LONG_SPLIT;
         // Two thirds of the multiprocessors draw nearly all the bandwidth: the others must earn their merge.
         const bool nearly_full = 3 * rest >= 2 * multiprocessors && tiles <= 16 * MERGE_TILES;

@@ -1,6 +1,7 @@
 // The backward pass of flash attention. It needs Shortcut::softmax and nothing more, so every GPU runs a V100's code.
 //
-// A block keeps a tile of K and V in shared memory, and their gradients in registers, and loops over the queries:
+// A block keeps a tile of K and V in shared memory, and their gradients in registers, and loops over the queries of all
+// the heads that share them:
 //
 //     P  = exp(Q K^T x scale - log-sum-exp)      dV += P^T dO
 //     dS = P * (dO V^T - delta)                  dK += dS^T Q x scale        dQ += dS K x scale
@@ -15,20 +16,33 @@
 namespace attention::tensor_core {
 
 struct Gradients {
-    const void *out, *d_out;  // the forward pass's output, and its gradient
-    void *dq, *dk, *dv;       // null where not wanted
+    View d_out, dq, dk, dv;  // the last three have null data where they are not wanted
 };
 
-inline Gradients gradients_of(const sb_call* call) {
-    const sb_tensor* wanted = call->input_gradients;
-    return {call->outputs[0].data, call->output_gradients[0].data, wanted[0].data, wanted[1].data, wanted[2].data};
-}
-
-// In the workspace. Each head's rows are padded to whole tiles.
+// In the workspace. A step is one tile of rows of one query head, and the last of a head is padded. Rows lie in the order
+// of the steps, [group][tile][member][row], so a block moves through them evenly.
 struct BackwardScratch {
-    int padded_len;
-    float *log_sums, *deltas;  // [head][row], adjusted for PROB_SCALE
-    float* dq_sums;            // [head][fragment row][fragment column][element][lane], so that atomics coalesce
+    Divisor row_tiles;         // of a head
+    Divisor splits;            // the blocks that take turns at the steps of one tile of keys
+    float *log_sums, *deltas;  // [row], adjusted for PROB_SCALE
+    float* dq_sums;            // [fragment row][fragment column][element][lane], so that atomics coalesce
+    float* kv_parts;           // [dV, dK][split][group][key][head_dim], if there are several splits
+
+    __device__ __forceinline__ float* kv_part(const StridedProblem& problem, bool of_dv, int split, int group, int key) const {
+        const size_t matrix = size_t(of_dv ? split : splits + split) * problem.groups() + group;
+        return kv_parts + (matrix * problem.seq_len + key) * problem.head_dim;
+    }
+};
+
+// The query that a row of the scratch stands for.
+template <int ROWS>
+struct ScratchRow {
+    int head, row;
+
+    __device__ __forceinline__ ScratchRow(const StridedProblem& problem, const BackwardScratch& scratch, size_t padded_row) {
+        const Division member = problem.group_size.divide(padded_row / ROWS), tile = scratch.row_tiles.divide(member.quotient);
+        head = tile.quotient * problem.group_size + member.remainder, row = tile.remainder * ROWS + padded_row % ROWS;
+    }
 };
 
 // P is stored times this. A long row's probabilities would otherwise be subnormal in float16, and lose digits.
@@ -48,20 +62,21 @@ struct BackwardTiles {
 };
 
 // Works out delta, and zeroes dQ's sums. One thread a chunk of a padded row.
-template <class T, int HEAD>
-__global__ void prepare_backward(const Problem problem, const Gradients gradients, const float* log_sums,
+template <class T, int HEAD, int ROWS>
+__global__ void prepare_backward(const StridedProblem problem, const Gradients gradients, const float* log_sums,
                                  const BackwardScratch scratch) {
     constexpr int ROW_CHUNKS = HEAD / CHUNK;
     const size_t thread = size_t(blockIdx.x) * PLAIN_THREADS + threadIdx.x;
-    const unsigned padded_row = thread / ROW_CHUNKS, head = padded_row / scratch.padded_len;
-    const int row = padded_row % scratch.padded_len, column = thread % ROW_CHUNKS * CHUNK;
-    const size_t source_row = size_t(head) * problem.seq_len + row;
+    const size_t padded_row = thread / ROW_CHUNKS;
+    const ScratchRow<ROWS> query(problem, scratch, padded_row);
+    const int row = query.row, column = thread % ROW_CHUNKS * CHUNK;
+    const size_t source_row = size_t(query.head) * problem.seq_len + row;
 
     float delta = 0;
     if (row < problem.seq_len && column < problem.head_dim) {
-        const size_t first = source_row * problem.head_dim + column;
-        const uint4 out = *reinterpret_cast<const uint4*>(static_cast<const T*>(gradients.out) + first);
-        const uint4 d_out = *reinterpret_cast<const uint4*>(static_cast<const T*>(gradients.d_out) + first);
+        const Head head = problem.query_head(query.head);
+        const uint4 out = *reinterpret_cast<const uint4*>(problem.out.at<T>(head, row) + column);
+        const uint4 d_out = *reinterpret_cast<const uint4*>(gradients.d_out.at<T>(head, row) + column);
 #pragma unroll
         for (int i = 0; i < CHUNK; ++i)
             delta += float(reinterpret_cast<const T*>(&out)[i]) * float(reinterpret_cast<const T*>(&d_out)[i]);
@@ -127,10 +142,11 @@ __device__ __forceinline__ void pair_barrier(int pair) {
     asm volatile("bar.sync %0, %1;" ::"r"(1 + pair), "n"(2 * WARP) : "memory");
 }
 
-// Grid: heads x key tiles.
+// Grid: groups x splits x key tiles.
 template <class T, class Tiles>
 __global__ void __launch_bounds__(Tiles::THREADS)
-    attention_backward(const Problem problem, const Gradients gradients, const Layout layout, const BackwardScratch scratch) {
+    attention_backward(const StridedProblem problem, const Gradients gradients, const FragmentLayout layout,
+                       const BackwardScratch scratch) {
     constexpr int HEAD = Tiles::HEAD, KEYS = Tiles::KEYS, ROWS = Tiles::ROWS, WARP_KEYS = Tiles::WARP_KEYS;
     constexpr int STRIDE = padded(HEAD), P_STRIDE = padded(KEYS), DOWN = ROWS / FRAGMENT, ACROSS = WARP_KEYS / FRAGMENT;
     extern __shared__ __align__(128) unsigned char shared[];
@@ -145,34 +161,44 @@ __global__ void __launch_bounds__(Tiles::THREADS)
     T* other_row_tile = q_tile + (1 - team) * ROWS * STRIDE;  // dO, or Q
     T* warp_p = p_tile + pair * WARP_KEYS;
 
-    const BlockTile block(problem.heads, ceil_div(seq_len, KEYS));
+    const BlockTile block(problem.groups() * scratch.splits, ceil_div(seq_len, KEYS));
+    const int group = scratch.splits.divide(block.head).quotient, split = scratch.splits.divide(block.head).remainder;
     const int block_key = block.tile * KEYS, warp_key = block_key + pair * WARP_KEYS;
-    // All blocks start from the last queries, so that those of one head read them at about the same time.
-    const int first_row = max(0, block_key - problem.mask.ahead) / ROWS * ROWS, last_row = scratch.padded_len - ROWS;
+    // All blocks start from the last queries, so that those of one group read them at about the same time.
+    const int steps = scratch.row_tiles * problem.group_size, last_step = steps - 1 - split;
+    const int first_step = max(0, block_key - problem.mask.ahead) / ROWS * problem.group_size;
 
     // Each team loads the two operands of its first product.
     Prefetch<T, KEYS, HEAD, Tiles::THREADS / 2> keys;
     Prefetch<T, ROWS, HEAD, Tiles::THREADS / 2> rows;
-    const auto row_of = [&](const void* tensor, int row) {
-        return static_cast<const T*>(tensor) + block.head * problem.head_size() + size_t(row) * head_dim;
+    const Head kv_head = problem.kv_head(group);
+    const View key_source = either(sums_dv, problem.k, problem.v), row_source = either(sums_dv, problem.q, gradients.d_out);
+    Division fetched = problem.group_size.divide(last_step);  // the tile and the member that next_rows points at
+    const T* last_rows = row_source.at<T>(problem.member(kv_head, fetched.remainder), fetched.quotient * ROWS);
+    auto next_rows = rows.at(last_rows, row_source.row_stride, seq_len - fetched.quotient * ROWS, head_dim);
+    const auto aim_at = [&](int step) {
+        const Division wanted = problem.group_size.divide(max(step, first_step));
+        next_rows.down((wanted.quotient - fetched.quotient) * ROWS);
+        next_rows.first += (wanted.remainder - fetched.remainder) * row_source.head_stride;
+        fetched = wanted;
     };
-    auto next_rows = rows.at(row_of(sums_dv ? problem.q : gradients.d_out, last_row), head_dim, seq_len - last_row, head_dim);
-    keys.fetch(row_of(sums_dv ? problem.k : problem.v, block_key), head_dim, seq_len - block_key, head_dim);
+    keys.fetch(key_source.at<T>(kv_head, block_key), key_source.row_stride, seq_len - block_key, head_dim);
     rows.fetch(next_rows);
-    const Place place = layout.places[threadIdx.x % WARP];
+    const Place place = layout.my_place();
     keys.commit(key_tile), rows.commit(row_tile);
 
-    const size_t last_padded_row = size_t(block.head) * scratch.padded_len + last_row;
+    const size_t last_padded_row = (size_t(group) * steps + last_step) * ROWS;
     const int dq_row = warp / (HEAD / FRAGMENT) * Tiles::DQ_ROWS, dq_column = warp % (HEAD / FRAGMENT) * FRAGMENT;
     float* dq_sums = dq_fragment<HEAD>(scratch, last_padded_row + dq_row, dq_column);
     const float* terms = (sums_dv ? scratch.log_sums : scratch.deltas) + last_padded_row;
     Accumulator sums[ACROSS][HEAD / FRAGMENT];  // dV, or dK
     clear(sums);
-    for (int row = last_row; row >= first_row; row -= ROWS, terms -= ROWS, dq_sums -= ROWS * HEAD) {
+    const int splits = scratch.splits;
+    aim_at(last_step - splits);
+    for (int step = last_step; step >= first_step; step -= splits, terms -= splits * ROWS, dq_sums -= splits * ROWS * HEAD) {
         float row_terms[DOWN][2];  // the log-sum-exp, or delta
 #pragma unroll
         for (int r = 0; r < DOWN * 2; ++r) row_terms[r / 2][r % 2] = terms[place.row[r % 2] + r / 2 * FRAGMENT];
-        if (row > first_row) next_rows.down(-ROWS);
         rows.fetch(next_rows);
         __syncthreads();  // Q and dO have arrived, and P's tile is free
 
@@ -180,6 +206,7 @@ __global__ void __launch_bounds__(Tiles::THREADS)
         multiply_tiles<wmma::col_major, HEAD, STRIDE, STRIDE>(scores, row_tile, key_tile + pair * WARP_KEYS * STRIDE);
         Left<T, wmma::col_major> transposed[DOWN][ACROSS];  // P^T, or dS^T
         if (sums_dv) {
+            const int row = problem.group_size.divide(step).quotient * ROWS;
             if (warp_key + WARP_KEYS > problem.mask.end_key(row, seq_len)) apply_mask(scores, problem, place, row, warp_key);
             to_probs(scores, problem.scale, row_terms);
             transpose_in_shared<P_STRIDE>(transposed, scores, place, warp_p);
@@ -196,6 +223,7 @@ __global__ void __launch_bounds__(Tiles::THREADS)
 
         Accumulator dq[Tiles::DQ_ROWS / FRAGMENT][1];
         multiply_tiles<wmma::row_major, KEYS, P_STRIDE, STRIDE>(dq, p_tile + dq_row * P_STRIDE, k_tile + dq_column);
+        aim_at(step - 2 * splits);  // here, the products hide its arithmetic
         rows.commit(row_tile);
 #pragma unroll
         for (int n = 0; n < Tiles::DQ_ROWS / FRAGMENT * ELEMENTS; ++n)
@@ -203,31 +231,58 @@ __global__ void __launch_bounds__(Tiles::THREADS)
     }
     __syncthreads();
 
-    T* result = static_cast<T*>(sums_dv ? gradients.dv : gradients.dk);
-    if (!result) return;
-    result += block.head * problem.head_size();
+    const View result = either(sums_dv, gradients.dv, gradients.dk);
+    if (!result.data) return;
+    const float factor = sums_dv ? 1 / PROB_SCALE : problem.scale;
+    T* whole = result.at<T>(kv_head, warp_key);
+    float* part = scratch.kv_part(problem, sums_dv, split, group, warp_key);
     drain(sums, shared, [&](int key, int column, const float(&chunk)[CHUNK]) {
-        if (warp_key + key < seq_len && column < head_dim)
-            store_chunk(result + size_t(warp_key + key) * head_dim + column, chunk, sums_dv ? 1 / PROB_SCALE : problem.scale);
+        if (warp_key + key >= seq_len || column >= head_dim) return;
+        if (splits == 1)
+            store_chunk(whole + int64_t(key) * result.row_stride + column, chunk, factor);
+        else
+            store_floats(part + key * head_dim + column, chunk, factor);
     });
 }
 
+// Adds up the splits' parts of dV and dK. Grid: (one thread a chunk, the two gradients).
+template <class T>
+__global__ void finish_dk_dv(const StridedProblem problem, const Gradients gradients, const BackwardScratch scratch) {
+    const bool of_dv = blockIdx.y == 0;
+    const View result = either(of_dv, gradients.dv, gradients.dk);
+    const unsigned chunk = blockIdx.x * PLAIN_THREADS + threadIdx.x, row_chunks = problem.head_dim / CHUNK;
+    const Division key = problem.q_len.divide(chunk / row_chunks);  // there are as many keys as queries
+    const int group = key.quotient, column = chunk % row_chunks * CHUNK;
+    if (group >= problem.groups() || !result.data) return;
+
+    float sums[CHUNK] = {};
+#pragma unroll 4
+    for (int split = 0; split < scratch.splits; ++split) {
+        const float4* part = reinterpret_cast<const float4*>(scratch.kv_part(problem, of_dv, split, group, key.remainder) + column);
+        const float4 low = part[0], high = part[1];
+        const float values[CHUNK] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+#pragma unroll
+        for (int i = 0; i < CHUNK; ++i) sums[i] += values[i];
+    }
+    store_chunk(result.at<T>(problem.kv_head(group), key.remainder) + column, sums);
+}
+
 // Scales and rounds dQ's sums, and puts them in row-major order. One warp a row of fragments.
-template <class T, int HEAD>
-__global__ void finish_dq(const Problem problem, const Gradients gradients, const BackwardScratch scratch) {
+template <class T, int HEAD, int ROWS>
+__global__ void finish_dq(const StridedProblem problem, const Gradients gradients, const BackwardScratch scratch) {
     __shared__ __align__(128) unsigned char shared[PLAIN_THREADS / WARP * STRIP_BYTES];
-    const unsigned padded_row = (blockIdx.x * (PLAIN_THREADS / WARP) + threadIdx.x / WARP) * FRAGMENT;
-    const int head = padded_row / scratch.padded_len, warp_row = padded_row % scratch.padded_len;
-    if (head >= problem.heads || !gradients.dq) return;
+    const size_t padded_row = (size_t(blockIdx.x) * (PLAIN_THREADS / WARP) + threadIdx.x / WARP) * FRAGMENT;
+    const ScratchRow<ROWS> query(problem, scratch, padded_row);
+    if (query.head >= problem.heads() || !gradients.dq.data) return;
 
     Accumulator dq[1][HEAD / FRAGMENT];
 #pragma unroll
     for (int n = 0; n < HEAD / FRAGMENT * ELEMENTS; ++n)
         dq[0][n / ELEMENTS].x[n % ELEMENTS] = dq_fragment<HEAD>(scratch, padded_row, 0)[n * WARP];
-    T* result = static_cast<T*>(gradients.dq) + head * problem.head_size();
+    T* result = gradients.dq.at<T>(problem.query_head(query.head), query.row);
     drain(dq, shared, [&](int row, int column, const float(&chunk)[CHUNK]) {
-        if (warp_row + row < problem.seq_len && column < problem.head_dim)
-            store_chunk(result + size_t(warp_row + row) * problem.head_dim + column, chunk, problem.scale);
+        if (query.row + row < problem.seq_len && column < problem.head_dim)
+            store_chunk(result + int64_t(row) * gradients.dq.row_stride + column, chunk, problem.scale);
     });
 }
 

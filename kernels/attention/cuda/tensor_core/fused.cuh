@@ -6,21 +6,29 @@
 namespace attention::tensor_core {
 
 // A block has WARPS_ warps of WARP_ROWS_ queries each, and takes KEYS_ keys a step.
+//
+// Its warps share K and V, so they may belong to any heads of one group. They take the same rows of every member before
+// the next rows: a block then spans few positions, and fewer of its warps wait at a causal mask's diagonal.
 template <int HEAD_, int WARPS_, int WARP_ROWS_, int KEYS_, Shortcut SHORTCUT_>
 struct FusedTiles {
-    static constexpr int HEAD = HEAD_, WARP_ROWS = WARP_ROWS_, KEYS = KEYS_;
+    static constexpr int HEAD = HEAD_, WARPS = WARPS_, WARP_ROWS = WARP_ROWS_, KEYS = KEYS_;
     static constexpr Shortcut SHORTCUT = SHORTCUT_;
     static constexpr int ROWS = WARPS_ * WARP_ROWS, THREADS = WARPS_ * WARP;
     // Without the register shortcut, each row of Q is followed by room for a fragment's width of probabilities.
     static constexpr int Q_STRIDE = padded(SHORTCUT == Shortcut::registers ? HEAD : HEAD + FRAGMENT);
     static constexpr int SHARED_BYTES = (ROWS * Q_STRIDE + 2 * KEYS * padded(HEAD)) * sizeof(half);
     static_assert(SHARED_BYTES >= WARPS_ * STRIP_BYTES, "the output leaves through the same memory");
+
+    static HOST_DEVICE int blocks_in_group(const StridedProblem& problem) {
+        return ceil_div(ceil_div(problem.seq_len, WARP_ROWS) * problem.group_size, WARPS);
+    }
 };
 
-// Grid: (heads x row tiles, splits of the keys). With several splits (split-KV), problem.out and log_sums hold
+// Grid: (groups x blocks in a group, splits of the keys). With several splits (split-KV), problem.out and log_sums hold
 // one result for each, which merge_splits combines. log_sums, the rows' log-sum-exp in base 2, may be null.
 template <class T, class Tiles>
-__global__ void __launch_bounds__(Tiles::THREADS) fused_attention(const Problem problem, const Layout layout, float* log_sums) {
+__global__ void __launch_bounds__(Tiles::THREADS)
+    fused_attention(const StridedProblem problem, const FragmentLayout layout, float* log_sums) {
     constexpr int HEAD = Tiles::HEAD, KEYS = Tiles::KEYS, STRIDE = padded(HEAD), Q_STRIDE = Tiles::Q_STRIDE;
     constexpr int DOWN = Tiles::WARP_ROWS / FRAGMENT;
     extern __shared__ __align__(128) unsigned char shared[];
@@ -32,29 +40,28 @@ __global__ void __launch_bounds__(Tiles::THREADS) fused_attention(const Problem 
     T* warp_probs = warp_q + HEAD;
 
     // Late rows go first: under a causal mask they take longest.
-    const int row_tiles = ceil_div(seq_len, Tiles::ROWS);
-    const BlockTile block(problem.heads, row_tiles);
-    const int head = block.head, block_row = (row_tiles - 1 - block.tile) * Tiles::ROWS;
-    const int warp_row = block_row + warp * Tiles::WARP_ROWS;
-    const int block_keys = problem.mask.end_key(block_row + Tiles::ROWS - 1, seq_len);
+    const int blocks_in_group = Tiles::blocks_in_group(problem);
+    const BlockTile block(problem.groups(), blocks_in_group);
+    const int first_warp = (blocks_in_group - 1 - block.tile) * Tiles::WARPS;
+    const auto first_row_of = [&](int warp) { return problem.group_size.divide(first_warp + warp).quotient * Tiles::WARP_ROWS; };
+    const int member = problem.group_size.divide(first_warp + warp).remainder, warp_row = first_row_of(warp);
+    const int block_keys = problem.mask.end_key(first_row_of(Tiles::WARPS - 1) + Tiles::WARP_ROWS - 1, seq_len);
     const int split_keys = round_up(ceil_div(block_keys, gridDim.y), KEYS);
     const int first_key = blockIdx.y * split_keys, end_key = min(first_key + split_keys, block_keys);
     // A warp masks the keys that some of its rows cannot see, and skips those that none can.
     const int seen_by_all = problem.mask.end_key(warp_row, seq_len);
     const int seen_by_any = warp_row < seq_len ? problem.mask.end_key(warp_row + Tiles::WARP_ROWS - 1, seq_len) : 0;
 
-    const auto row_of = [&](const void* tensor, int row) {
-        return static_cast<const T*>(tensor) + head * problem.head_size() + size_t(row) * head_dim;
-    };
-    Prefetch<T, Tiles::ROWS, HEAD, Tiles::THREADS> queries;
+    const Head kv_head = problem.kv_head(block.head);
+    Prefetch<T, Tiles::WARP_ROWS, HEAD, WARP> queries;
     Prefetch<T, KEYS, HEAD, Tiles::THREADS> next;  // K and V take turns in the same registers
-    auto keys = next.at(row_of(problem.k, first_key), head_dim, end_key - first_key, head_dim);
-    auto values = next.at(row_of(problem.v, first_key), head_dim, end_key - first_key, head_dim);
+    auto keys = next.at(problem.k.at<T>(kv_head, first_key), problem.k.row_stride, end_key - first_key, head_dim);
+    auto values = next.at(problem.v.at<T>(kv_head, first_key), problem.v.row_stride, end_key - first_key, head_dim);
     const auto fetch_next = [&](auto& cursor) { next.fetch(cursor), cursor.down(KEYS); };
-    queries.fetch(row_of(problem.q, block_row), head_dim, seq_len - block_row, head_dim);
+    queries.fetch(problem.q.at<T>(problem.member(kv_head, member), warp_row), problem.q.row_stride, seq_len - warp_row, head_dim);
     fetch_next(keys);
-    const Place place = layout.places[threadIdx.x % WARP];
-    queries.commit(q_tile, Q_STRIDE);
+    const Place place = layout.my_place();
+    queries.commit(warp_q, Q_STRIDE);
     next.commit(k_tile);
 
     OnlineSoftmax<DOWN> softmax(layout, place, problem.scale);
@@ -70,8 +77,8 @@ __global__ void __launch_bounds__(Tiles::THREADS) fused_attention(const Problem 
             softmax.make_room(scores, out);
         }
         next.commit(v_tile);
-        fetch_next(keys);
         __syncthreads();  // V has arrived, and K's tile is free
+        fetch_next(keys);
 
         if (key < seen_by_any) {
             unroll<KEYS / FRAGMENT>([&](auto j) {
@@ -96,23 +103,26 @@ __global__ void __launch_bounds__(Tiles::THREADS) fused_attention(const Problem 
     }
     __syncthreads();
 
-    const size_t out_row = (size_t(blockIdx.y) * problem.heads + head) * seq_len + warp_row;
+    // Each split's results are like a further batch.
+    const int head = (blockIdx.y * problem.groups() + block.head) * problem.group_size + member;
+    T* result = problem.out.at<T>(problem.query_head(head), warp_row);
     softmax.finish(out, [&](int row, float log_sum) {
-        if (log_sums && warp_row + row < seq_len) log_sums[out_row + row] = log_sum;
+        if (log_sums && warp_row + row < seq_len) log_sums[size_t(head) * seq_len + warp_row + row] = log_sum;
     });
     drain(out, shared, [&](int row, int column, const float(&values)[CHUNK]) {
         if (warp_row + row < seq_len && column < head_dim)
-            store_chunk(static_cast<T*>(problem.out) + (out_row + row) * head_dim + column, values);
+            store_chunk(result + int64_t(row) * problem.out.row_stride + column, values);
     });
 }
 
 // Averages the splits' results, each weighted by its softmax sum. One thread a chunk. merged_log_sums may be null.
 template <class T>
-__global__ void merge_splits(const Problem problem, const T* results, const float* log_sums, int splits,
+__global__ void merge_splits(const StridedProblem problem, const T* results, const float* log_sums, int splits,
                              float* merged_log_sums) {
-    const size_t rows = size_t(problem.heads) * problem.seq_len;
+    const size_t rows = problem.rows();
     const size_t first = (size_t(blockIdx.x) * blockDim.x + threadIdx.x) * CHUNK, row = first / problem.head_dim;
     if (row >= rows) return;
+    const int column = first - row * problem.head_dim;
 
     float highest = NO_SCORE, total = 0, values[CHUNK] = {};
 #pragma unroll 4
@@ -125,8 +135,8 @@ __global__ void merge_splits(const Problem problem, const T* results, const floa
 #pragma unroll
         for (int i = 0; i < CHUNK; ++i) values[i] = values[i] * keep + weight * float(reinterpret_cast<const T*>(&bits)[i]);
     }
-    store_chunk(static_cast<T*>(problem.out) + first, values, __fdividef(1, total));
-    if (merged_log_sums && first == row * problem.head_dim) merged_log_sums[row] = highest + __log2f(total);
+    store_chunk(problem.out_row<T>(row) + column, values, __fdividef(1, total));
+    if (merged_log_sums && column == 0) merged_log_sums[row] = highest + __log2f(total);
 }
 
 }  // namespace attention::tensor_core

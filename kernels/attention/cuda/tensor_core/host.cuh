@@ -1,10 +1,6 @@
 // The host's side of a pass: the GPU's limits, the workspace and the launches. cuda/decode uses it too.
 #pragma once
 
-#include <cstdint>
-#include <utility>
-#include <vector>
-
 #include "layout.cuh"
 
 namespace attention::tensor_core {
@@ -12,7 +8,7 @@ namespace attention::tensor_core {
 struct Device {
     int multiprocessors, shared_bytes, l2_bytes;
     int arch;  // of the code that runs: compute_70 PTX takes Volta's path on any GPU
-    Layout layout;
+    FragmentLayout layout;
 };
 
 // What sb_plan learnt about the GPU, for each element type, as the fragments' layout depends on it.
@@ -58,6 +54,9 @@ struct Queue {
     size_t workspace_bytes = 0;
     int shared_bytes = 0;  // the most that a kernel has asked for
     cudaError_t error = cudaSuccess;
+    bool misaligned = false;  // a tensor is, so nothing more is launched
+
+    bool stopped() const { return error != cudaSuccess || misaligned; }
 
     template <class T>
     T* take(size_t count) {
@@ -70,7 +69,7 @@ struct Queue {
     template <class... Parameters, class... Arguments>
     void launch(void (*kernel)(Parameters...), dim3 grid, int threads, int shared, Arguments... arguments) {
         shared_bytes = std::max(shared_bytes, shared);
-        if (error != cudaSuccess || shared > device.shared_bytes) return;
+        if (stopped() || shared > device.shared_bytes) return;
         if (rehearsal) {
             error = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared);
         } else {
@@ -101,54 +100,7 @@ inline int run(const sb_call* call, const Device& device, void (*pass)(Queue&)) 
     Queue queue = {call, device, false};
     pass(queue);
     SB_CUDA(call, queue.error);
-    return SB_OK;
-}
-
-// Copies rows to another width, cutting them short or filling them with zeros. One thread an element.
-static __global__ void resize_rows(const uint16_t* from, int from_width, uint16_t* to, int to_width, size_t rows) {
-    const size_t index = size_t(blockIdx.x) * blockDim.x + threadIdx.x, row = index / to_width;
-    const int column = index % to_width;
-    if (row < rows) to[index] = column < from_width ? from[row * from_width + column] : 0;
-}
-
-// The pointer to a tensor's data, and how many rows of head_dim elements it has.
-template <class Void>
-struct Rows {
-    Void*& data;
-    size_t count;
-};
-
-// A 16-byte access needs rows of whole chunks. For other widths, this points the tensors at padded copies while
-// `work` runs, which keeps a second, scalar path out of every kernel. An output may be null.
-template <class Work>
-void with_whole_chunks(Queue& queue, Problem& problem, std::initializer_list<Rows<const void>> inputs,
-                       std::initializer_list<Rows<void>> outputs, Work work) {
-    const int narrow = problem.head_dim, wide = round_up(narrow, CHUNK);
-    if (narrow == wide) return work();
-
-    const auto resize = [&](const void* from, int from_width, void* to, int to_width, size_t rows) {
-        queue.launch_each(resize_rows, rows * to_width, static_cast<const uint16_t*>(from), from_width,
-                          static_cast<uint16_t*>(to), to_width, rows);
-    };
-    for (const auto& input : inputs) {
-        void* copy = queue.take<uint16_t>(input.count * wide);
-        resize(std::exchange(input.data, copy), narrow, copy, wide, input.count);
-    }
-    std::vector<void*> destinations;
-    for (const auto& output : outputs)
-        destinations.push_back(std::exchange(output.data, queue.take<uint16_t>(output.count * wide)));
-    problem.head_dim = wide;
-    work();
-    auto destination = destinations.begin();
-    for (const auto& output : outputs)
-        if (void* to = *destination++) resize(output.data, wide, to, narrow, output.count);
-}
-
-// The same for a forward pass.
-template <class Work>
-void with_whole_chunks(Queue& queue, Problem& p, Work work) {
-    const size_t queries = size_t(p.heads) * p.q_len, keys = size_t(p.kv_heads) * p.seq_len;
-    with_whole_chunks(queue, p, {{p.q, queries}, {p.k, keys}, {p.v, keys}}, {{p.out, queries}}, work);
+    return queue.misaligned ? sb_unsupported(call, "needs tensors that start at a multiple of 16 bytes") : SB_OK;
 }
 
 }  // namespace attention::tensor_core

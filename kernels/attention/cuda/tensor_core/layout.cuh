@@ -24,10 +24,17 @@ struct alignas(4) Place {
 HOST_DEVICE constexpr int row_slot(int element) { return element / 2 % 2; }
 HOST_DEVICE constexpr int column_slot(int element) { return element / 4; }
 
-struct Layout {
+struct FragmentLayout {
     Shortcut shortcut;
     Place places[WARP];
     int peers[2];  // XOR masks that lead from a lane to the three others with the same rows
+
+    // A read of constant memory at 32 addresses takes 32 turns. After a shuffle, the compiler cannot repeat it in a loop.
+    __device__ __forceinline__ Place my_place() const {
+        const unsigned lane = threadIdx.x % WARP;
+        const unsigned bits = __shfl_sync(ALL_LANES, reinterpret_cast<const unsigned&>(places[lane]), lane);
+        return {{uint8_t(bits), uint8_t(bits >> 8)}, {uint8_t(bits >> 16), uint8_t(bits >> 24)}};
+    }
 };
 
 // Rounds an accumulator to a left operand in place. Valid at Shortcut::registers.
@@ -94,8 +101,8 @@ __global__ void probe_layout(Probe* probe) {
     if (threadIdx.x == 0) probe->converts_in_registers = same;
 }
 
-inline Layout describe(const Probe& probe) {
-    Layout layout = {Shortcut::none};
+inline FragmentLayout describe(const Probe& probe) {
+    FragmentLayout layout = {Shortcut::none};
     for (int lane = 0; lane < WARP; ++lane) {
         const int* index = probe.index[lane];
         Place& place = layout.places[lane];
@@ -123,7 +130,7 @@ static __device__ Probe probe_result;
 
 // Waits for the GPU, so it belongs in sb_plan.
 template <class T>
-int find_layout(const sb_call* call, Layout& layout) {
+int find_layout(const sb_call* call, FragmentLayout& layout) {
     Probe probe, *on_device;
     SB_CUDA(call, cudaGetSymbolAddress(reinterpret_cast<void**>(&on_device), probe_result));
     probe_layout<T><<<1, WARP>>>(on_device);

@@ -7,8 +7,8 @@ namespace attention::tensor_core {
 
 // Sets the scores of keys that are masked, or past the end of the sequence, to minus infinity.
 template <int DOWN, int ACROSS>
-__device__ __forceinline__ void apply_mask(Accumulator (&scores)[DOWN][ACROSS], const Problem& problem, Place place,
-                                           int first_row, int first_key) {
+__device__ __forceinline__ void apply_mask(Accumulator (&scores)[DOWN][ACROSS], const StridedProblem& problem,
+                                           Place place, int first_row, int first_key) {
 #pragma unroll
     for (int i = 0; i < DOWN; ++i) {
 #pragma unroll
@@ -28,7 +28,7 @@ class OnlineSoftmax {
     // two. Probabilities up to 256 are as precise as those up to 1, and nearly every step skips the shuffles and rescaling.
     static constexpr float SLACK = 8;
 
-    const Layout& layout;
+    const FragmentLayout& layout;
     const Place place;
     const float scale;      // turns a score into a base-2 exponent
     float offset[DOWN][2];  // subtracted from a row's exponents; equal in the lanes that share the row
@@ -42,7 +42,7 @@ class OnlineSoftmax {
     }
 
    public:
-    __device__ __forceinline__ OnlineSoftmax(const Layout& layout, Place place, float scale)
+    __device__ __forceinline__ OnlineSoftmax(const FragmentLayout& layout, Place place, float scale)
         : layout(layout), place(place), scale(scale * LOG2_E) {
 #pragma unroll
         for (int r = 0; r < DOWN * 2; ++r) offset[r / 2][r % 2] = NO_SCORE, total[r / 2][r % 2] = 0;

@@ -15,7 +15,7 @@
 #include <cuda_bf16.h>
 #endif
 
-#include "../../problem.h"
+#include "strided.cuh"
 
 namespace attention::tensor_core {
 
@@ -73,17 +73,24 @@ __device__ __forceinline__ void store_chunk(T* to, const float (&values)[CHUNK],
     *reinterpret_cast<uint4*>(to) = bits;
 }
 
-// Which tile of which head a block takes, in a grid of heads x tiles blocks. Blocks start in order, and under a
-// causal mask a head's first tiles take longest. So a group of heads runs all its long tiles before its short
-// ones, which then fill the end of the grid. The group is small, so that its inputs are reused from the L2 cache.
+__device__ __forceinline__ void store_floats(float* to, const float (&values)[CHUNK], float factor = 1) {
+#pragma unroll
+    for (int i = 0; i < CHUNK; i += 4)
+        *reinterpret_cast<float4*>(to + i) = {values[i] * factor, values[i + 1] * factor, values[i + 2] * factor, values[i + 3] * factor};
+}
+
+// Which tile of which head a block takes, in a grid of heads x tiles blocks. Blocks start in order, and under a causal mask
+// a head's first tiles take longest. So a set of heads runs all its long tiles before its short ones, which then fill the
+// end of the grid. A set is small, so that its inputs are reused from the L2 cache. An incomplete set goes first.
 struct BlockTile {
-    static constexpr int GROUP = 8;
+    static constexpr int SET = 8;
     int head, tile;
 
     __device__ __forceinline__ BlockTile(int heads, int tiles) {
-        const int first_head = blockIdx.x / (GROUP * tiles) * GROUP, index = blockIdx.x % (GROUP * tiles);
-        const int group = min(GROUP, heads - first_head);
-        head = first_head + index % group, tile = index / group;
+        const unsigned from_end = gridDim.x - 1 - blockIdx.x;
+        const int later_heads = from_end / (SET * tiles) * SET, index = from_end % (SET * tiles);
+        const int set = min(SET, heads - later_heads);
+        head = heads - 1 - later_heads - index % set, tile = tiles - 1 - index / set;
     }
 };
 
@@ -92,6 +99,8 @@ HOST_DEVICE constexpr int padded(int columns) { return columns + CHUNK; }
 
 // A tile on its way to shared memory. Volta has no asynchronous copy, so the block fetches into
 // registers, multiplies something else while the loads are in flight, and then commits them to shared memory.
+// All loads in flight are waited for together, so put a barrier between a commit and the next fetch: the compiler
+// would otherwise start that fetch first, and the commit would wait for it too.
 // Every THREADS successive threads of the block load one tile together.
 template <class T, int ROWS, int COLUMNS, int THREADS>
 struct Prefetch {
@@ -113,7 +122,7 @@ struct Prefetch {
         const T* first;
         int stride, rows, columns;
 
-        __device__ __forceinline__ void down(int count) { first += int64_t(count) * stride, rows -= count; }
+        __device__ __forceinline__ void down(int count) { first = rows_after(first, count, stride), rows -= count; }
         __device__ __forceinline__ void right(int count) { first += count, columns -= count; }
     };
 
@@ -128,12 +137,24 @@ struct Prefetch {
         for (int i = 0; i < COUNT; ++i) {
             chunks[i] = uint4{};
             if (i * ROW_STEP < from.rows && from.columns > 0)
-                chunks[i] = *reinterpret_cast<const uint4*>(from.first + int64_t(i * ROW_STEP) * from.stride);
+                chunks[i] = *reinterpret_cast<const uint4*>(rows_after(from.first, i * ROW_STEP, from.stride));
         }
     }
 
     __device__ __forceinline__ void fetch(const T* corner, int stride, int rows, int columns) {
         fetch(at(corner, stride, rows, columns));
+    }
+
+    // For rows that are not evenly spaced. find(i) gives the address of chunk i, and every thread calls it for every i.
+    // `rows` is how many the matrix has from this thread's first on, or 0 if the thread is beyond its columns.
+    template <class Find>
+    __device__ __forceinline__ void gather(Find find, int rows) {
+#pragma unroll
+        for (int i = 0; i < COUNT; ++i) {
+            const T* from = find(i);
+            chunks[i] = uint4{};
+            if (i * ROW_STEP < rows) chunks[i] = *reinterpret_cast<const uint4*>(from);
+        }
     }
 
     __device__ __forceinline__ void commit(T* tile, int stride = padded(COLUMNS)) const {

@@ -103,7 +103,7 @@ __device__ __forceinline__ void multiply(typename Tiles::Sums& sums, void* share
 }
 
 template <class T, class Tiles>
-__global__ void __launch_bounds__(Tiles::THREADS) probs_pass(const Problem problem, const Slab<T> slab) {
+__global__ void __launch_bounds__(Tiles::THREADS) probs_pass(const StridedProblem problem, const Slab<T> slab) {
     extern __shared__ __align__(128) unsigned char shared[];
     const int seq_len = problem.seq_len, head_dim = problem.head_dim;
     const int slab_row = blockIdx.y * Tiles::ROWS, block_row = slab.first_row + slab_row;
@@ -111,13 +111,13 @@ __global__ void __launch_bounds__(Tiles::THREADS) probs_pass(const Problem probl
     // The second pass may use taller tiles, so skip only what a whole PROB_BLOCK of rows cannot see.
     if (block_key >= problem.mask.end_key(round_up(block_row + 1, PROB_BLOCK) - 1, seq_len)) return;
 
-    const size_t head_start = (slab.first_head + blockIdx.z) * problem.head_size();
-    const T* q = static_cast<const T*>(problem.q) + head_start + size_t(block_row) * head_dim;
-    const T* k = static_cast<const T*>(problem.k) + head_start + size_t(block_key) * head_dim;
+    const int head = slab.first_head + blockIdx.z;
+    const T* q = problem.q.at<T>(problem.query_head(head), block_row);
+    const T* k = problem.k.at<T>(problem.kv_head_for(head), block_key);
     Prefetch<T, Tiles::ROWS, Tiles::DEPTH, Tiles::THREADS> queries;
     Prefetch<T, Tiles::COLUMNS, Tiles::DEPTH, Tiles::THREADS> keys;
-    auto next_q = queries.at(q, head_dim, seq_len - block_row, head_dim);
-    auto next_k = keys.at(k, head_dim, seq_len - block_key, head_dim);
+    auto next_q = queries.at(q, problem.q.row_stride, seq_len - block_row, head_dim);
+    auto next_k = keys.at(k, problem.k.row_stride, seq_len - block_key, head_dim);
     const auto fetch = [&] {
         queries.fetch(next_q), keys.fetch(next_k);
         next_q.right(Tiles::DEPTH), next_k.right(Tiles::DEPTH);
@@ -175,7 +175,7 @@ __device__ __forceinline__ void sum_rows(StripSum (&sums)[Probs::COUNT], const S
 }
 
 template <class T, class Tiles>
-__global__ void __launch_bounds__(Tiles::THREADS) output_pass(const Problem problem, const Slab<T> slab) {
+__global__ void __launch_bounds__(Tiles::THREADS) output_pass(const StridedProblem problem, const Slab<T> slab) {
     extern __shared__ __align__(128) unsigned char shared[];
     __shared__ float row_totals[Tiles::ROWS];
     const int seq_len = problem.seq_len, head_dim = problem.head_dim;
@@ -184,14 +184,14 @@ __global__ void __launch_bounds__(Tiles::THREADS) output_pass(const Problem prob
     const int block_column = blockIdx.x * Tiles::COLUMNS;
     const int keys = problem.mask.end_key(block_row + Tiles::ROWS - 1, seq_len);
 
-    const size_t corner = (slab.first_head + blockIdx.z) * problem.head_size() + block_column;
-    const T* v = static_cast<const T*>(problem.v) + corner;
+    const int head = slab.first_head + blockIdx.z;
+    const T* v = problem.v.at<T>(problem.kv_head_for(head), 0) + block_column;
     using Probs = Prefetch<T, Tiles::ROWS, Tiles::DEPTH, Tiles::THREADS>;
     Probs probs;
     Prefetch<T, Tiles::DEPTH, Tiles::COLUMNS, Tiles::THREADS> values;
     float offsets[Probs::COUNT];
     auto next_p = probs.at(slab.probs_at(slab_row, 0), slab.keys, Tiles::ROWS, keys);
-    auto next_v = values.at(v, head_dim, keys, head_dim - block_column);
+    auto next_v = values.at(v, problem.v.row_stride, keys, head_dim - block_column);
     const StripSum* first_sums = slab.sums_at(slab_row + Probs::row(0), 0);
     const auto fetch = [&] {
         probs.fetch(next_p), values.fetch(next_v);
@@ -220,11 +220,11 @@ __global__ void __launch_bounds__(Tiles::THREADS) output_pass(const Problem prob
         probs.commit(left), values.commit(right);
     });
 
+    T* corner = problem.out.at<T>(problem.query_head(head), block_row) + block_column;
     drain<Tiles::SLICES>(out, shared, [&](int warp_row, int warp_column, const float(&chunk)[CHUNK]) {
         const int row = Tiles::warp_row() + warp_row, column = Tiles::warp_column() + warp_column;
         if (block_row + row < seq_len && block_column + column < head_dim)
-            store_chunk(static_cast<T*>(problem.out) + corner + size_t(block_row + row) * head_dim + column, chunk,
-                        __fdividef(1, row_totals[row]));
+            store_chunk(corner + int64_t(row) * problem.out.row_stride + column, chunk, __fdividef(1, row_totals[row]));
     });
 }
 

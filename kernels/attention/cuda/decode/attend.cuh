@@ -1,10 +1,11 @@
-// A block attends one tile of query rows to one split of the keys.
+// A block attends one tile of query rows to a stream of keys. The dense and the paged kernel both call this.
+//
+// The queries of a group's heads are the rows of one matrix: row r is query r % q_len of member r / q_len.
 #pragma once
 
 #include "../tensor_core/softmax.cuh"
 #include "merge.cuh"
 #include "ring.cuh"
-#include "schedule.cuh"
 
 namespace attention::decode {
 
@@ -28,8 +29,11 @@ struct Tiles {
     static constexpr int WARP_SCRATCH = FRAGMENT * padded(FRAGMENT);  // for convert_in_shared
     static_assert(WARP_KEYS % FRAGMENT == 0, "a warp needs whole fragments of keys");
 
-    template <class T, int ARCH>
-    using Ring = std::conditional_t<ARCH >= ASYNC_ARCH, AsyncRing<T, KEYS, HEAD, THREADS>, PrefetchRing<T, KEYS, HEAD, THREADS>>;
+    template <class T>
+    using Share = Prefetch<T, KEYS, HEAD, THREADS>;  // says which chunks of a tile of keys a thread copies
+    template <class T, int ARCH, class Stream = KeyRange>
+    using Ring = std::conditional_t<ARCH >= ASYNC_ARCH, AsyncRing<T, KEYS, HEAD, THREADS, Stream>,
+                                    PrefetchRing<T, KEYS, HEAD, THREADS, Stream>>;
 
     // The ring, Q and the scratch. At the end, the warps' results take their place.
     static int shared_bytes(int arch) {
@@ -39,16 +43,31 @@ struct Tiles {
     }
 };
 
-// The keys that a task's rows see. Row r of a group is query r % q_len, and the queries are the last positions.
+HOST_DEVICE int group_rows(const StridedProblem& p) { return p.group_size * p.q_len; }
+
+// One tile of a group's rows.
+struct Task {
+    Head kv_head;
+    int first_row, rows, seq_len;
+    bool whole;  // the block has all its keys, and so writes the output, not a partial result
+
+    template <class T>
+    __device__ __forceinline__ T* row_of(const StridedProblem& p, const View& tensor, int row) const {
+        const Division place = p.q_len.divide(first_row + row);
+        return tensor.at<T>(p.member(kv_head, place.quotient), place.remainder);
+    }
+};
+
+// The keys that a task's rows see. The queries are the last positions.
 struct Visible {
     int first_by_any, end_by_any, first_by_all, end_by_all;
 
-    __device__ __forceinline__ Visible(const Problem& p, const Task& task) {
-        int earliest = p.seq_len - p.q_len, latest = p.seq_len - 1;
-        if (p.q_len > task.rows && task.first_row % p.q_len + task.rows <= p.q_len)
-            earliest += task.first_row % p.q_len, latest = earliest + task.rows - 1;
-        first_by_any = p.mask.first_key(earliest), end_by_any = p.mask.end_key(latest, p.seq_len);
-        first_by_all = p.mask.first_key(latest), end_by_all = p.mask.end_key(earliest, p.seq_len);
+    __device__ __forceinline__ Visible(const StridedProblem& p, const Task& task) {
+        const int first_query = p.q_len.divide(task.first_row).remainder;
+        int earliest = task.seq_len - p.q_len, latest = task.seq_len - 1;
+        if (first_query + task.rows <= p.q_len) earliest += first_query, latest = earliest + task.rows - 1;
+        first_by_any = p.mask.first_key(earliest), end_by_any = p.mask.end_key(latest, task.seq_len);
+        first_by_all = p.mask.first_key(latest), end_by_all = p.mask.end_key(earliest, task.seq_len);
     }
 };
 
@@ -58,11 +77,11 @@ class RowMask {
     int first[2], end[2];
 
    public:
-    __device__ __forceinline__ RowMask(const Problem& p, Place place, int first_row) : place(place) {
+    __device__ __forceinline__ RowMask(const StridedProblem& p, int seq_len, Place place, int first_row) : place(place) {
 #pragma unroll
         for (int slot = 0; slot < 2; ++slot) {
-            const int position = p.seq_len - p.q_len + unsigned(first_row + place.row[slot]) % p.q_len;
-            first[slot] = p.mask.first_key(position), end[slot] = p.mask.end_key(position, p.seq_len);
+            const int position = seq_len - p.q_len + p.q_len.divide(first_row + place.row[slot]).remainder;
+            first[slot] = p.mask.first_key(position), end[slot] = p.mask.end_key(position, seq_len);
         }
     }
 
@@ -89,37 +108,29 @@ __device__ __forceinline__ void store_rows(float* to, const Accumulator (&sums)[
     }
 }
 
-// Where results go. Rows before first_split_row are written to the output, and the rest to `partials`.
-struct Destination {
-    size_t first_split_row;
-    Partials partials;
-};
-
-template <class T, class Tiles>
-__global__ void __launch_bounds__(Tiles::THREADS, 1)
-    split_kv(const Problem p, const Schedule schedule, const Destination destination, const bool evict_first, const Layout layout) {
-    using Ring = typename Tiles::template Ring<T, COMPILED_ARCH>;
-    constexpr int HEAD = Tiles::HEAD, KEYS = Tiles::KEYS, STRIDE = padded(HEAD), KEY_FRAGMENTS = Tiles::WARP_KEYS / FRAGMENT;
+// The whole block calls this. Unless the task is whole, partial_for(row) says where each of its rows goes.
+template <class T, class Tiles, class Stream, class PartialFor>
+__device__ __forceinline__ void attend(const StridedProblem& p, const FragmentLayout& layout, const Task& task, const Stream& stream,
+                                       PartialFor partial_for) {
+    using Ring = typename Tiles::template Ring<T, COMPILED_ARCH, Stream>;
+    constexpr int HEAD = Tiles::HEAD, STRIDE = padded(HEAD), KEY_FRAGMENTS = Tiles::WARP_KEYS / FRAGMENT;
     extern __shared__ __align__(128) unsigned char shared[];
     T* slots = reinterpret_cast<T*>(shared);
     T* q_tile = slots + Ring::SIZE;
 
     // All the loads start first, and the rest of the set-up runs while they are in flight.
-    const Task task = schedule[blockIdx.x];
-    const Visible visible(p, task);
-    const size_t out_row = size_t(task.head) * schedule.rows + task.first_row, head_start = task.head * p.head_size();
     Prefetch<T, Tiles::ROWS, HEAD, Tiles::THREADS> queries;
-    queries.fetch(static_cast<const T*>(p.q) + out_row * p.head_dim, p.head_dim, task.rows, p.head_dim);
-    const Stream<T> stream = {static_cast<const T*>(p.k) + head_start, static_cast<const T*>(p.v) + head_start, p.head_dim,
-                              visible.first_by_any + task.split * KEYS, visible.end_by_any, task.splits * KEYS, evict_first};
-    Ring ring(slots, stream);
+    queries.gather([&](int i) { return task.row_of<T>(p, p.q, queries.row(i)) + queries.column(); },
+                   queries.column() < p.head_dim ? task.rows - queries.row(0) : 0);
+    Ring ring(slots, stream, p.head_dim);
     allow_merge_to_start();
 
     const int warp = threadIdx.x / WARP, key_warp = warp % Tiles::KEY_WARPS;
     const int warp_row = warp / Tiles::KEY_WARPS * FRAGMENT, warp_key = key_warp * Tiles::WARP_KEYS;
     T* scratch = q_tile + Tiles::ROWS * STRIDE + warp * Tiles::WARP_SCRATCH;
-    const Place place = layout.places[threadIdx.x % WARP];
-    const RowMask mask(p, place, task.first_row + warp_row);
+    const Place place = layout.my_place();
+    const Visible visible(p, task);
+    const RowMask mask(p, task.seq_len, place, task.first_row + warp_row);
     queries.commit(q_tile);
 
     OnlineSoftmax<1> softmax(layout, place, p.scale);
@@ -175,10 +186,10 @@ __global__ void __launch_bounds__(Tiles::THREADS, 1)
         if (column >= p.head_dim) continue;
         Merged merged;
         merged.gather([&](int key_warp) { return result(row, key_warp); }, column, 0, 1, Tiles::KEY_WARPS);
-        if (task.splits == 1)
-            store_chunk(static_cast<T*>(p.out) + (out_row + row) * p.head_dim + column, merged.values, merged.inverse());
+        if (task.whole)
+            store_chunk(task.row_of<T>(p, p.out, row) + column, merged.values, merged.inverse());
         else
-            merged.store(destination.partials.at(out_row + row - destination.first_split_row, task.split), column);
+            merged.store(partial_for(row), column);
     }
 }
 
