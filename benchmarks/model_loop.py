@@ -54,8 +54,8 @@ def main(script: list[str]) -> None:
         runs.append(slurmbench.submit(config, settings=settings_for(name), local=True))
         slurmbench.collect(runs[-1], wait=True)
         print(slurmbench.load(runs[-1])[["variant", "call", "status", "time_ms", "wall_ms"]].to_string())
-        alone = baseline_ms(runs[-1], config)
-        print(f"{name}: {alone:.4g} ms alone, {operation['time_ms']:.4g} in the model", flush=True)
+        alone, inside = baseline_ms(runs[-1], config), operation["with_parts_ms"] or operation["time_ms"]
+        print(f"{name}: {alone:.4g} ms alone, {inside:.4g} in the model", flush=True)
     command("apply", *runs, "--local", "--", *script)
 
 

@@ -147,8 +147,7 @@ def apply(model: torch.nn.Module, *runs: str | Path) -> Replacements:
     if not runs:
         raise InputError("apply needs a run: apply(model, run)")
     catalogs = catalogs_of([_checked_results(_path("run", run)) for run in runs])
-    # What a caller waits for includes the device's time, so it is the safer guide where the step is unknown.
-    winners, left_out = winners_of(catalogs, "wall_ms")
+    winners, left_out = winners_of(catalogs)
     for each in left_out:
         warnings.warn(f"{each.name} is not replaced: {each.reason}", stacklevel=2)
     return Replacements(winners, model)

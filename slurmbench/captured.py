@@ -11,12 +11,15 @@ from typing import Any
 import safetensors.torch
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 from torch.utils.checkpoint import checkpoint
 
 from slurmbench._kernel.isolation import set_switches
+from slurmbench._workload.errors import is_out_of_memory
+from slurmbench._workload.interface import as_tuple
 from slurmbench._workload.tensors import span
 
-__all__ = ["attention", "function", "inputs", "module", "set_switches"]
+__all__ = ["function", "inputs", "module", "reference", "set_switches", "without_none"]
 
 CHUNK_SCORES = 2**26  # 512 MiB in float64
 
@@ -82,7 +85,44 @@ def module(file: Path) -> Callable[..., Any]:
     return call
 
 
-def attention(
+def without_none(forward: Callable[..., Any]) -> Callable[..., tuple[Tensor, ...]]:
+    """The function, with only the tensors of the tuple that it returns."""
+    return lambda *tensors: tuple(each for each in forward(*tensors) if each is not None)
+
+
+def reference(
+    own_code: Callable[..., Any], layouts: Mapping[str, Mapping[str, Any]], *tensors: Tensor
+) -> Any:
+    """The model's own code on these tensors, which are float64 when the exact answer is wanted.
+
+    Some of torch's operators, and most hand-written kernels, refuse float64. Such code runs in float32, or
+    failing that in the model's own types.
+    """
+    own = [getattr(torch, layout["dtype"]) for layout in layouts.values()]
+    wide = [torch.float32 if each.dtype == torch.float64 else each.dtype for each in tensors]
+    choices = list(dict.fromkeys(map(tuple, ([each.dtype for each in tensors], wide, own))))
+    is_exact = any(each.dtype == torch.float64 for each in tensors)
+    for dtypes in choices if is_exact else choices[:1]:
+        try:
+            with _AttentionInChunks():
+                outputs = as_tuple(own_code(*map(Tensor.to, tensors, dtypes)))
+        except Exception as error:
+            if is_out_of_memory(error) or not is_exact or dtypes is choices[-1]:
+                raise
+        else:
+            break
+    return tuple(each.double() if is_exact and each.is_floating_point() else each for each in outputs)
+
+
+class _AttentionInChunks(TorchFunctionMode):
+    """Within it, torch's attention works on a few float64 queries at a time, so that it fits in memory."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        is_attention = func is torch._C._nn.scaled_dot_product_attention
+        return (_attention if is_attention else func)(*args, **(kwargs or {}))
+
+
+def _attention(
     query: Tensor,
     key: Tensor,
     value: Tensor,
@@ -91,13 +131,12 @@ def attention(
     is_causal: bool = False,
     **options: Any,
 ) -> Tensor:
-    """torch's scaled_dot_product_attention, for a few queries at a time, so that it fits in memory."""
     queries, keys = query.shape[-2], key.shape[-2]
     rows = max(1, CHUNK_SCORES // max(1, query.shape[:-2].numel() * keys))
     attend = functools.partial(
         torch.nn.functional.scaled_dot_product_attention, dropout_p=dropout_p, **options
     )
-    if rows >= queries or query.is_meta:
+    if rows >= queries or query.is_meta or query.dtype != torch.float64:
         return attend(query, key, value, attn_mask=attn_mask, is_causal=is_causal)
 
     def attend_from(first: int, chunk: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:

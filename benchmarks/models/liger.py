@@ -13,7 +13,8 @@ from torch.nn.functional import linear, pad
 
 
 def rms_norm(x: Tensor, weight: Tensor) -> Any:
-    return LigerRMSNormFunction.apply(x, weight, 1e-6)
+    offset, casting, in_place = 0.0, "llama", False
+    return LigerRMSNormFunction.apply(x, weight, 1e-6, offset, casting, in_place)
 
 
 def mlp(x: Tensor, gate: Tensor, up: Tensor, down: Tensor) -> Tensor:
@@ -26,5 +27,6 @@ def rotary(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor) -> Any:
 
 
 def causal_loss(logits: Tensor, labels: Tensor) -> Any:
+    """Liger writes the gradient over the logits, so it gets a copy."""
     targets = pad(labels[:, 1:], (0, 1), value=-100).flatten()
-    return LigerCrossEntropyFunction.apply(logits.flatten(0, 1), targets, None)[0].float()
+    return LigerCrossEntropyFunction.apply(logits.flatten(0, 1).clone(), targets, None)[0].float()

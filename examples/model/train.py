@@ -18,11 +18,13 @@ class Norm(nn.Module):
 class Model(nn.Module):
     def __init__(self, width=128, classes=10):
         super().__init__()
+        self.embed = nn.Linear(width, width)
         self.norms = nn.ModuleList(Norm(width) for _ in range(2))
         self.layers = nn.ModuleList(nn.Linear(width, width) for _ in range(2))
         self.head = nn.Linear(width, classes)
 
     def forward(self, x):
+        x = self.embed(x)
         for norm, layer in zip(self.norms, self.layers, strict=True):
             x = x + nn.functional.gelu(layer(norm(x)))
         return self.head(x)

@@ -10,13 +10,12 @@ from slurmbench._apply.agreement import FirstStep, first_step
 from slurmbench._apply.replacing import Replacements
 from slurmbench._apply.trial import Chosen, Timed, in_turns, step_with
 from slurmbench._apply.winners import catalogs_of, winners_of
-from slurmbench._model.script import Applied, Replaced, ScriptReply, ScriptRequest
+from slurmbench._model.script import HOST_BOUND_IDLE_SHARE, Applied, Replaced, ScriptReply, ScriptRequest
 from slurmbench._model.stats import median_interval
-from slurmbench._script.profiling import busy_ms, profiled_step
+from slurmbench._script.profiling import gpu_time, profiled_step
 from slurmbench._script.serve import serve
 from slurmbench._script.steps import Script, Steps, whole_step
 
-BUSY_SHARE = 0.9  # with the GPU busy for less of the step than this, the step waits for the host
 WARM_UP_STEPS = 2
 
 
@@ -26,7 +25,7 @@ class Trial:
         self.replacements = Replacements([], None)
 
     def measure(self) -> Steps[None]:
-        """The script's first run."""
+        """Chooses and times the replacements, in the script's first run."""
         self.script.on_model = lambda: None
         self.replacements.undo()
         self.plain = yield from first_step(self.script)
@@ -47,38 +46,64 @@ class Trial:
             for index in self.kept:
                 self.facts[index].step_ms = alone[()].median_ms / alone[index,].speedup(alone[()])
             self.kept = self._without(self.kept, {i: _slower(alone[i,], alone[()]) for i in self.kept})
-            # One operation may lie inside another, whose kernel then takes its calls away.
-            yield from self._count(self.kept)
-            self.kept = self._without(
-                self.kept,
-                {i: "a replacement around it takes its calls" for i in self.kept if not self.facts[i].calls},
-            )
+            yield from self._choose_among_nested()
         timed = yield from in_turns(self.script, self.replacements, [(), self.kept])
         self.before, self.after = timed[()], timed[self.kept]
         if len(self.kept) == 1:
             self.facts[self.kept[0]].step_ms = self.before.median_ms / self.after.speedup(self.before)
         if slower := _slower(self.after, self.before):
             self.kept, self.after = self._without(self.kept, dict.fromkeys(self.kept, slower)), self.before
+        yield from step_with(self.script, self.replacements, self.kept)
+        self.idle_share = yield from self._idle_share(self.after.median_ms)
+
+    def _choose_among_nested(self) -> Steps[None]:
+        """One operation may lie inside another, whose kernel takes its calls. The faster choice stays."""
+        alone = {index: self.facts[index].calls for index in self.kept}
+        yield from self._count(self.kept)
+        together = {index: self.facts[index].calls for index in self.kept}
+        if together == alone:
+            return
+        outer = []
+        for index in self.kept:
+            others = tuple(each for each in self.kept if each != index)
+            yield from self._count(others)
+            if any(self.facts[each].calls > together[each] for each in others):
+                outer.append(index)
+        choices = [
+            tuple(each for each in self.kept if each not in dropped)
+            for dropped in ([], *([index] for index in outer), outer)
+        ]
+        timed = yield from in_turns(self.script, self.replacements, choices)
+        best = max(choices, key=lambda choice: timed[choice].speedup(timed[self.kept]))
+        slower = "the replacements of its parts are faster"
+        self.kept = self._without(self.kept, {index: slower for index in self.kept if index not in best})
+        yield from self._count(self.kept)
+        idle = "a replacement around it takes its calls"
+        self.kept = self._without(self.kept, {i: idle for i in self.kept if not self.facts[i].calls})
 
     def _waits_for_host(self) -> Steps[bool]:
         seconds = []
         for _ in range(WARM_UP_STEPS + 3):
             seconds.append((yield from whole_step()).seconds)
-        events = None
-        while self.script.device.type == "cuda" and events is None:
-            events = yield from profiled_step(self.script.device)
-        step_ms = 1e3 * statistics.median(seconds[WARM_UP_STEPS:])
-        return events is not None and busy_ms(events) < BUSY_SHARE * step_ms
+        idle_share = yield from self._idle_share(1e3 * statistics.median(seconds[WARM_UP_STEPS:]))
+        return idle_share is not None and idle_share > HOST_BOUND_IDLE_SHARE
+
+    def _idle_share(self, step_ms: float) -> Steps[float | None]:
+        """The part of a step of this length in which the GPU has nothing to do. It is None on the CPU."""
+        while self.script.device.type == "cuda":
+            if (events := (yield from profiled_step(self.script.device))) is not None:
+                return max(0, 1 - gpu_time(events).busy_ms / step_ms)
+        return None
 
     def _warm_up(self, state: Chosen) -> Steps[Replaced]:
-        """The first step builds and checks the kernels."""
+        """Makes one step that builds and checks the kernels, and one that counts their calls."""
         yield from step_with(self.script, self.replacements, state)
         self.facts[state[0]] = self.replacements.winners[state[0]].described()
         yield from self._count(state)
         return self.facts[state[0]]
 
     def _count(self, state: Chosen) -> Steps[None]:
-        """Notes a step's calls, and their time by the runs, which an unmeasured shape leaves unknown."""
+        """Notes a step's calls, and their time in the runs. That is unknown if a shape was not measured."""
         self.replacements.counts.clear()
         yield from step_with(self.script, self.replacements, state)
         for index in state:
@@ -147,6 +172,7 @@ def apply(script: Script, request: ScriptRequest) -> ScriptReply:
         script=script.command.name,
         device=script.device_name,
         limited_by="host" if trial.waits_for_host else "device",
+        idle_share=trial.idle_share,
         steps=len(before.ms),
         step_ms_before=before.median_ms,
         step_ms=before.median_ms / after.speedup(before),

@@ -164,7 +164,9 @@ class Replacements:
                 route = routes[key] = self._route(target, original, arguments, keywords, given)
             if route.winner in self._used:
                 assert route.winner is not None
-                self.counts[route.winner, id(route.point), route.run is not None] += 1
+                # Checkpointing repeats a forward pass during the backward one, and no run timed that.
+                point = route.point if torch._C._current_graph_task_id() == -1 else None
+                self.counts[route.winner, id(point), route.run is not None] += 1
                 if route.run:
                     return route.run(given)
                 self.reasons[self.winners[route.winner].name] = route.reason
@@ -231,7 +233,7 @@ def _checked(
     with aside(device), torch.set_grad_enabled(grad):
         with torch.autocast(device.type, autocast, enabled=bool(autocast), cache_enabled=False):
             result = original()
-        expected = as_tuple(result)
+        expected = tuple(each for each in as_tuple(result) if each is not None)
         # A rotary embedding is given the activations only for their type, and needs no backward pass.
         detaches = grad and not any(each.requires_grad for each in expected)
         inputs = [each.detach() for each in inputs] if detaches else inputs
@@ -242,7 +244,7 @@ def _checked(
     # The outputs get the original's layouts, since the code after them may take a view.
     layouts = [(each.dtype, each.stride()) for each in expected]
     as_they_are = layouts == [(each.dtype, each.stride()) for each in found]
-    is_tuple = isinstance(result, tuple)
+    is_tuple, is_none = isinstance(result, tuple), [each is None for each in as_tuple(result)]
 
     def run(tensors: list[Tensor]) -> Any:
         if autocast:  # it was measured without, and casts for itself
@@ -254,12 +256,10 @@ def _checked(
         finally:
             if autocast:
                 torch.set_autocast_enabled(device.type, True)
-        if as_they_are and not is_tuple:
+        if as_they_are and not is_tuple and type(returned) is Tensor:
             return returned
-        outputs = tuple(
-            laid_out(each, *layout) for each, layout in zip(as_tuple(returned), layouts, strict=True)
-        )
-        return outputs if is_tuple else outputs[0]
+        outputs = (laid_out(each, *layout) for each, layout in zip(as_tuple(returned), layouts, strict=True))
+        return tuple(None if none else next(outputs) for none in is_none) if is_tuple else next(outputs)
 
     return run, Direction.BOTH if grad and not detaches else Direction.FORWARD
 

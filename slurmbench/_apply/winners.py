@@ -12,8 +12,10 @@ from slurmbench._deploy.loaded import LoadedKernel
 from slurmbench._model.errors import InputError
 from slurmbench._model.script import Replaced
 from slurmbench._model.status import Direction, Flag
+from slurmbench._store.applied import read_applied
 
 Metric = Literal["time_ms", "wall_ms"]
+LEAST_GAIN = 0.03  # a variant that saves less of a call's time is taken to tie with the model's own code
 
 
 @dataclass(frozen=True)
@@ -53,10 +55,21 @@ def catalogs_of(runs: Sequence[Path]) -> list[Catalog]:
     return catalogs
 
 
-def winners_of(catalogs: Sequence[Catalog], metric: Metric) -> tuple[list[Winner], list[Replaced]]:
+def winners_of(
+    catalogs: Sequence[Catalog], metric: Metric | None = None
+) -> tuple[list[Winner], list[Replaced]]:
     """The winners, and the operations that have none."""
-    found = [_winner(catalog, metric) for catalog in catalogs]
+    found = [_winner(catalog, metric or _last_metric(catalog)) for catalog in catalogs]
     return [each for each in found if isinstance(each, Winner)], [e for e in found if isinstance(e, Replaced)]
+
+
+def _last_metric(catalog: Catalog) -> Metric:
+    """The metric by which the command last chose for this run.
+
+    If the step is unknown, the caller's wait is the safer guide, since it includes the device's time.
+    """
+    applied = read_applied(catalog.folder)
+    return "time_ms" if applied and applied.limited_by == "device" else "wall_ms"
 
 
 def _winner(catalog: Catalog, metric: Metric) -> Winner | Replaced:
@@ -83,7 +96,8 @@ def _winner(catalog: Catalog, metric: Metric) -> Winner | Replaced:
         own, theirs = best.get((variant, call)), best.get((str(baseline), call))
         if not (own and theirs) or own.direction is not theirs.direction or own.device != theirs.device:
             return 0
-        return max(0.0, float(getattr(theirs, metric) - getattr(own, metric)))
+        before, after = float(getattr(theirs, metric)), float(getattr(own, metric))
+        return before - after if after < (1 - LEAST_GAIN) * before else 0
 
     def total_ms(variant: str) -> float:
         return sum(saved_ms(variant, call) * facts.get("count", 1) for call, facts in calls.items())
@@ -92,7 +106,8 @@ def _winner(catalog: Catalog, metric: Metric) -> Winner | Replaced:
         dict.fromkeys(variant for variant, _ in best if variant != baseline), key=total_ms, default=""
     )
     if not total_ms(variant):
-        reason = f"no variant that is `ok` beats the baseline in {metric}"
+        variant = ""
+        reason = f"no variant that is `ok` beats the baseline by {LEAST_GAIN:.0%} in {metric}"
         if not any(each == baseline for each, _ in best):
             reason = "the run has no baseline that is `ok`"
         return Replaced(name=name, variant=variant, run=catalog.name, reason=reason)

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from slurmbench._capture.observer import Node, Observer
+from slurmbench._capture.observer import LARGE, Node, Observer
 from slurmbench._capture.samples import CapturedCall
 from slurmbench._capture.trace import Elsewhere, calls_in, times_ms
 from slurmbench._capture.writing import unique, write_operation
@@ -24,6 +24,9 @@ from slurmbench._script.steps import Script, Steps, whole_step
 
 WARM_UP_STEPS, TIMED_STEPS, PROFILED_STEPS = 2, 5, 2
 MOST_POINTS = 8  # of one operation
+# If the small operations leave more of the step than this, large modules get a config too.
+MOST_UNCOVERED = 0.1
+LEAST_OWN_SHARE = 0.03  # that the code between such a module's parts must take
 
 
 @dataclass
@@ -32,18 +35,19 @@ class Group:
 
     name: str
     reason: str | None
+    is_large: bool = False
     time_ms: float = 0  # in one step
+    parts_ms: float = 0  # of the calls inside a large module
+    points: dict[str, float] = field(default_factory=lambda: collections.defaultdict(float))  # their times
     calls: float = 0
-    points: collections.defaultdict[str, float] = field(
-        default_factory=lambda: collections.defaultdict(float)
-    )
     samples: dict[str, CapturedCall] = field(default_factory=dict)  # by point
 
 
-def _key(owner: Node | Elsewhere) -> str:
-    return (
-        owner.operation if isinstance(owner, Node) and not owner.reason else f"{owner.name}: {owner.reason}"
-    )
+def _group_of(owner: Node | Elsewhere, groups: dict[str, Group]) -> Group:
+    if isinstance(owner, Node) and not owner.reason:
+        return groups.setdefault(owner.operation, Group(owner.name, None, owner.is_large))
+    reason = LARGE if isinstance(owner, Node) and owner.is_large else owner.reason
+    return groups.setdefault(f"{owner.name}: {reason}", Group(owner.name, reason))
 
 
 def _record(script: Script, request: ScriptRequest) -> Steps[tuple[float, list[Group]]]:
@@ -57,18 +61,45 @@ def _record(script: Script, request: ScriptRequest) -> Steps[tuple[float, list[G
     with observer.watching():
         yield from whole_step()  # compiled code may compile again, and a backward pass may lag by a step
         groups = yield from _profile(script, observer)
-        ranked = sorted(groups.values(), key=lambda group: -group.time_ms)
-        for group in [each for each in ranked if not each.reason][request.top :]:
-            group.reason = f"it is not among the {request.top} costliest; see --top"
+        ranked = sorted((each for each in groups.values() if each.time_ms), key=lambda group: -group.time_ms)
+        _choose(ranked, request.top)
         observer.listener = _Sampler(groups, request.max_bytes)
-        yield from whole_step()
-    for group in ranked:
+        first = len(observer.nodes)
+        while not (yield).whole:
+            first = len(observer.nodes)
+    counts = collections.Counter((e.operation, e.point) for e in observer.nodes[first:] if e.unit is e)
+    for operation, group in groups.items():
         try:
-            for sample in group.samples.values():
+            for point, sample in group.samples.items():
+                sample.count = max(1, counts[operation, point])
                 sample.save_code()
         except NotPlain as why:
             group.reason, group.samples = str(why), {}
-    return 1e3 * statistics.median(seconds[WARM_UP_STEPS:]), ranked
+    return 1e3 * statistics.median(seconds[WARM_UP_STEPS:]), _merged(ranked)
+
+
+def _merged(ranked: list[Group]) -> list[Group]:
+    """The groups again, with one for each name and reason among those that get no config."""
+    others: dict[tuple[str, str], Group] = {}
+    for group in ranked:
+        if not group.samples:
+            reason = group.reason or "the script did not call it again"
+            merged = others.setdefault((group.name, reason), Group(group.name, reason))
+            merged.time_ms += group.time_ms
+            merged.calls += group.calls
+    return sorted([*(each for each in ranked if each.samples), *others.values()], key=lambda e: -e.time_ms)
+
+
+def _choose(ranked: list[Group], top: int) -> None:
+    """Gives a reason to each group that gets no config."""
+    busy_ms = sum(each.time_ms for each in ranked)
+    uncovered_ms = sum(each.time_ms for each in ranked if each.reason or each.is_large)
+    for group in ranked:
+        is_needed = uncovered_ms > MOST_UNCOVERED * busy_ms and group.time_ms >= LEAST_OWN_SHARE * busy_ms
+        if group.is_large and not is_needed:
+            group.reason = LARGE
+    for group in [each for each in ranked if not each.reason][top:]:
+        group.reason = f"it is not among the {top} costliest; see --top"
 
 
 def _profile(script: Script, observer: Observer) -> Steps[dict[str, Group]]:
@@ -78,12 +109,15 @@ def _profile(script: Script, observer: Observer) -> Steps[dict[str, Group]]:
         while events is None:
             events = yield from profiled_step(script.device)
         for owner, time_ms in times_ms(events, observer.nodes, script.device.type == "cuda").items():
-            group = groups.setdefault(_key(owner), Group(owner.name, owner.reason))
+            group = _group_of(owner, groups)
             group.time_ms += time_ms / PROFILED_STEPS
-            group.points[owner.point if isinstance(owner, Node) else ""] += time_ms / PROFILED_STEPS
+            if isinstance(owner, Node):
+                group.points[owner.point] += time_ms / PROFILED_STEPS
+                for caller in owner.callers:
+                    _group_of(caller, groups).parts_ms += time_ms / PROFILED_STEPS
         for node in calls_in(events, observer.nodes):
-            if node.unit is node and _key(node) in groups:
-                groups[_key(node)].calls += 1 / PROFILED_STEPS
+            if node.unit is node:
+                _group_of(node, groups).calls += 1 / PROFILED_STEPS
     return groups
 
 
@@ -91,7 +125,7 @@ class _Sampler:
     """Keeps the first call at each point. A point's room on disk goes by its share of the time."""
 
     def __init__(self, groups: dict[str, Group], max_bytes: int) -> None:
-        self.groups = {key: group for key, group in groups.items() if not group.reason}
+        self.groups = {key: group for key, group in groups.items() if group.time_ms and not group.reason}
         self.left = max_bytes
         self.waiting_ms = sum(group.time_ms for group in self.groups.values())
 
@@ -151,9 +185,11 @@ def capture(script: Script, request: ScriptRequest) -> ScriptReply:
             cost.name = unique(group.name, [each.name for each in operations])
             write_operation(output / cost.name, cost.name, list(group.samples.values()), script.command.name)
             cost.config = f"{cost.name}/config.yaml"
+            if group.is_large:
+                cost.with_parts_ms = cost.time_ms * (1 + group.parts_ms / group.time_ms)
             cost.random = any(each.is_random for each in group.samples.values())
         else:
-            cost.reason = group.reason or "the script did not call it again"
+            cost.reason = group.reason
         (operations if cost.config else others).append(cost)
     found = Captured(
         device=script.device_name,
@@ -161,7 +197,7 @@ def capture(script: Script, request: ScriptRequest) -> ScriptReply:
         busy_ms=busy_ms if on_gpu else min(busy_ms, step_ms),
         idle_share=max(0, 1 - busy_ms / step_ms) if on_gpu else None,
         operations=operations,
-        not_captured=[each for each in others if each.time_ms],
+        not_captured=others,
     )
     listed = [each.model_dump(exclude={"reason"}) for each in operations]
     (output / STEP).write_text(found.model_dump_json(indent=1, exclude={"operations"}), encoding="utf-8")

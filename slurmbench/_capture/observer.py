@@ -42,6 +42,7 @@ class Node:
     parent: Node | None
     is_torch_function: bool
     reason: str | None = None  # why it cannot be captured
+    is_large: bool = False  # its parts are operations of their own, and only the rest of its time is its own
     is_random: bool = False
     operation: str = ""  # shared by the calls that one workload can hold
     point: str = ""  # shared by those that also have the same shapes and settings
@@ -50,9 +51,13 @@ class Node:
 
     @property
     def unit(self) -> Node:
-        """The call that its time counts for: the outermost one around it that can be captured."""
+        """The call that its time counts for: the outermost small one around it that can be captured."""
         outer = self.parent.unit if self.parent else None
-        return outer if outer and not outer.reason else self
+        return outer if outer and not (outer.reason or outer.is_large) else self
+
+    @property
+    def callers(self) -> list[Node]:
+        return [self.parent, *self.parent.callers] if self.parent else []
 
 
 # It is told of a call that is about to be made, and may return a function to be given the result.
@@ -121,7 +126,7 @@ class Observer:
             told = self.listener(node, target, call) if self.listener and call else None
         if target == calls.ATTENTION:  # people replace it by itself
             for outer in self._open:
-                outer.reason = LARGE
+                outer.is_large = True
         if node.operation in self._pure:
             aliases: dict[int, Tensor] = {}
             arguments = _aliased(tuple(arguments), aliases)
@@ -171,10 +176,12 @@ def _described(node: Node, target: Target, arguments: Sequence[Any], keywords: d
                 f"compiled {type(getattr(target, '_orig_mod', target)).__name__}",
                 COMPILED,
             )
-        elif not _is_small(target) or (node.parent is None and next(target.children(), None) is not None):
-            node.reason = LARGE
-        elif calls.has_hooks(target):
-            node.reason = "it has hooks, or a forward method that is not its class's"
+        elif node.parent is None and next(target.children(), None) is not None:
+            node.is_large, node.reason = True, LARGE  # the whole model is no operation
+        else:
+            node.is_large = not _is_small(target)
+            if calls.has_hooks(target):
+                node.reason = "it has hooks, or a forward method that is not its class's"
     if node.reason:
         return None
     try:

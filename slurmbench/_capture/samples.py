@@ -42,6 +42,7 @@ class CapturedCall:
     code: FunctionType | torch.nn.Module | None  # None for a function of torch's
     outputs: list[dict[str, Any]] = field(default_factory=list)
     is_random: bool = False
+    returns_none: bool = False  # beside its tensors, as attention modules do for their weights
     pickle: bytes | None = None  # of `code`
     source: str = ""
     count: int = 1  # of such calls in a step
@@ -84,13 +85,13 @@ class CapturedCall:
         return sum(each.nbytes for each in self.values.values())
 
     def note_another(self, call: Call) -> None:
-        """A model's first layer needs no gradient of its input, and the later ones do."""
-        self.count += 1
+        """Adds the gradients that another call needs. A model's first layer often needs fewer."""
         if self.gradients:
             self.gradients = [name for name in self.inputs if name in (*self.gradients, *gradients_of(call))]
 
     def note_result(self, result: Any) -> None:
         self.outputs = list(map(_layout, outputs_of(result)))
+        self.returns_none = isinstance(result, tuple) and len(result) > len(self.outputs)
         if not any(each.requires_grad for each in outputs_of(result)):
             self.gradients = []
 

@@ -10,7 +10,7 @@ from typing import Any
 from torch._C._autograd import DeviceType
 
 from slurmbench._capture.observer import COMPILED, MARK, OWN_WORK, Node
-from slurmbench._script.profiling import busy_ms
+from slurmbench._script.profiling import gpu_time
 
 _BACKWARD = "autograd::engine::evaluate_function"
 _COMPILED = ("Torch-Compiled Region", "CompiledFunction")
@@ -31,7 +31,7 @@ Owner = Node | Elsewhere
 
 
 def times_ms(events: Sequence[Any], nodes: Sequence[Node], on_gpu: bool) -> dict[Owner, float]:
-    """The device's time in one trace. Each kernel, or on the CPU each operator's own time, counts once."""
+    """Divides the device's time in one trace. Each kernel, or on the CPU each operator, counts once."""
     # Inner calls come later, so each autograd node goes to the innermost call that made it.
     makers = {number: node for node in nodes for number in node.autograd if node.thread == nodes[0].thread}
     found: collections.defaultdict[Owner, float] = collections.defaultdict(float)
@@ -39,16 +39,18 @@ def times_ms(events: Sequence[Any], nodes: Sequence[Node], on_gpu: bool) -> dict
     ranges = {event.name for event in on_host}  # a named range is also drawn on the GPU's timeline
     if on_gpu:  # the profiler's notes on its own overhead repeat the id, and the kernels, of their operator
         on_host = list({event.id: event for event in reversed(on_host) if event.kernels}.values())
+    total, linked_ms = gpu_time(events), 0.0
+    gap_us = 1e3 * total.gaps_ms / max(1, total.launches)  # each kernel is charged an equal part of the gaps
     for event in on_host:
         if on_gpu:
-            microseconds = sum(kernel.duration for kernel in event.kernels if kernel.name not in ranges)
+            microseconds = sum(each.duration + gap_us for each in event.kernels if each.name not in ranges)
+            linked_ms += microseconds / 1e3
         else:  # a range's own time is Python's, much of it the observer's
             microseconds = 0 if event.name.startswith((MARK, "Optimizer.")) else event.self_cpu_time_total
         if microseconds > 0 and (owner := _owner(event, nodes, makers)):
             found[owner] += microseconds / 1e3
     if on_gpu:  # a launch from outside any of torch's operators belongs to no event
-        linked = sum(k.duration for event in on_host for k in event.kernels if k.name not in ranges)
-        found[REST] += max(0, busy_ms(events) - linked / 1e3)
+        found[REST] += max(0, total.busy_ms - linked_ms)
     return found
 
 

@@ -14,7 +14,6 @@ import yaml
 
 from slurmbench._capture import attention
 from slurmbench._capture.samples import CapturedCall
-from slurmbench._script.calls import ATTENTION
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).parent),
@@ -53,7 +52,6 @@ def write_operation(folder: Path, name: str, samples: list[CapturedCall], script
         "tensors": ", ".join(first.inputs),
     }
     facts["gradients"] = [name for name in first.inputs if any(name in each.gradients for each in samples)]
-    facts["is_attention"] = first.form["target"] == ATTENTION
     facts["axes"] = axes = attention.axes_of(samples) if first.device == "cuda" else None
     facts["kernels"] = kernels = attention.kernels_for(samples) if axes else {}
     facts["tf32"] = _uses_tf32(first)

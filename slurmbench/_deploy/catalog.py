@@ -39,7 +39,7 @@ class Measured:
 
 class Catalog:
     def __init__(self, results: Path) -> None:
-        self.name, index = results.name, read_code(results)
+        self.folder, self.name, index = results, results.name, read_code(results)
         self.root, self.withheld = results.resolve() / CODE, index.withheld
         self.plan = opened(index.plan, self.root)
         self.measured = self._read(results)

@@ -8,6 +8,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 OPERATIONS, STEP, APPLIED = "operations.json", "step.json", "applied.json"
+HOST_BOUND_IDLE_SHARE = 0.1  # if the GPU is idle for more of a step, the step waits for the host
 
 
 class ScriptRequest(BaseModel):
@@ -28,6 +29,8 @@ class OperationCost(BaseModel):
     calls: float
     max_speedup: float  # of the step, if the operation took no time
     config: str | None = None
+    # A large module's time is that of the code between its parts. Its config runs the parts too.
+    with_parts_ms: float | None = None
     random: bool = False  # it draws random numbers, so its variants are timed but cannot be checked
     reason: str | None = None  # why it has no config
 
@@ -57,6 +60,7 @@ class Applied(BaseModel):
     script: str
     device: str
     limited_by: Literal["device", "host"]
+    idle_share: float | None = None  # of the GPU, in a step with the replacements
     steps: int  # timed in each of the two states
     step_ms_before: float
     step_ms: float

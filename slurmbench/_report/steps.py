@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from slurmbench._model.script import Applied, Captured
+from slurmbench._model.script import HOST_BOUND_IDLE_SHARE, Applied, Captured
 from slurmbench._report.table import Column, Table, filled
 
 LEAST_SHARE = 0.005  # smaller work that was not captured is listed only in step.json
@@ -21,6 +21,10 @@ def captured_lines(found: Captured, output: Path) -> list[str]:
     ]
     if rows:
         lines += ["", *_aligned([["operation", "share", "ms", "calls", "step gains at most"], *rows])]
+    if large := [each for each in found.operations if each.with_parts_ms]:
+        times = ", ".join(f"{each.name} ({each.with_parts_ms:.3g} ms)" for each in large)
+        said = "The table counts only the code between the parts of these. Their configs include the parts"
+        lines += ["", f"{said}: {times}."]
     if random := [each.name for each in found.operations if each.random]:
         said = "These draw random numbers, so their variants are timed, but neither checked nor applied"
         lines += ["", f"{said}: {', '.join(random)}."]
@@ -58,6 +62,8 @@ def applied_sentences(found: Applied) -> list[str]:
             said.append(f"Its peak memory goes from {before:,.0f} to {after:,.0f} MiB.")
     if found.limited_by == "host":
         said.append("The step waits for the host, so kernels were chosen by wall_ms.")
+    elif found.replaced and (found.idle_share or 0) > HOST_BOUND_IDLE_SHARE:
+        said.append(f"The GPU is now idle for {found.idle_share:.0%} of the step, which waits for the host.")
     verdict = "Not judged: " if found.agrees is None else ""
     return [
         *said,

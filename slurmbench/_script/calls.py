@@ -160,6 +160,8 @@ def _source(value: Any, name: str, tensors: dict[str, Tensor]) -> str:
             or value.is_nested
         ):
             raise NotPlain(f"{name} is a {type(value).__name__} that is not a plain, dense tensor")
+        if known := next((each for each, tensor in tensors.items() if tensor is value), None):
+            return known  # self-attention is given one tensor three times, and may look for that
         name = re.sub(r"\W|^(?=\d)", "_", name)
         while name in tensors or name in _TAKEN or keyword.iskeyword(name):
             name += "_"
@@ -212,7 +214,7 @@ def _depends_on_mode(module: torch.nn.Module) -> bool:
 
 def outputs_of(result: Any) -> tuple[Tensor, ...]:
     """The tensors that a call returned. Raises NotPlain."""
-    found = result if type(result) is tuple else (result,)
+    found = tuple(each for each in result if each is not None) if type(result) is tuple else (result,)
     if not found or not all(type(each) is Tensor for each in found):
         raise NotPlain("it returns something other than a tensor or a tuple of tensors")
     return found

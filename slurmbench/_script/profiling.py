@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch._C._autograd import DeviceType
 from torch.profiler import ProfilerActivity, profile
 
 from slurmbench._script.steps import Steps
+
+# Between two kernels that are both queued, the GPU pauses for a microsecond or two. That is not idle time.
+LONGEST_LAUNCH_GAP_US = 4
 
 
 def profiled_step(device: torch.device) -> Steps[list[Any] | None]:
@@ -25,8 +28,17 @@ def profiled_step(device: torch.device) -> Steps[list[Any] | None]:
     return None
 
 
-def busy_ms(events: Sequence[Any]) -> float:
-    """The time in which the GPU ran at least one kernel or copy."""
+class GpuTime(NamedTuple):
+    running_ms: float  # in which it ran at least one kernel or copy
+    gaps_ms: float  # in which it went from one kernel to the next
+    launches: int
+
+    @property
+    def busy_ms(self) -> float:
+        return self.running_ms + self.gaps_ms
+
+
+def gpu_time(events: Sequence[Any]) -> GpuTime:
     ranges = {event.name for event in events if event.device_type == DeviceType.CPU}
     spans = sorted(
         (event.time_range.start, event.time_range.end)
@@ -35,8 +47,10 @@ def busy_ms(events: Sequence[Any]) -> float:
         and event.name not in ranges
         and not getattr(event, "is_user_annotation", False)
     )
-    busy, reached = 0.0, float("-inf")
+    running, gaps, reached = 0.0, 0.0, float("-inf")
     for start, end in spans:
-        busy += max(0, end - max(start, reached))
+        running += max(0, end - max(start, reached))
+        if 0 < start - reached <= LONGEST_LAUNCH_GAP_US:
+            gaps += start - reached
         reached = max(reached, end)
-    return busy / 1e3
+    return GpuTime(running / 1e3, gaps / 1e3, len(spans))

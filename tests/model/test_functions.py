@@ -1,5 +1,6 @@
 """A model's own free functions, from capture to apply, and the parts that captured workloads are made of."""
 
+import functools
 import json
 import runpy
 
@@ -111,6 +112,17 @@ def test_a_free_function_is_replaced_and_restored(folder, monkeypatch):
     assert namespace["rotate"].__code__ is code and torch.equal(model(x), expected)
 
 
+@pytest.mark.parametrize("widest", [torch.float64, torch.float32, torch.bfloat16])
+def test_a_reference_runs_in_the_widest_type_that_the_code_takes(widest):
+    def third(x, index):
+        assert x.itemsize <= widest.itemsize
+        return x[index] / 3
+
+    x, layouts = torch.ones(2, dtype=torch.float64), {"x": {"dtype": "bfloat16"}, "index": {"dtype": "int64"}}
+    (found,) = captured.reference(third, layouts, x, torch.tensor([1]))
+    assert found.dtype == torch.float64 and found.item() == (torch.ones((), dtype=widest) / 3).item()
+
+
 @pytest.mark.parametrize("keys", [7, 12])
 @pytest.mark.parametrize("mask", ["none", "causal", "boolean", "additive", "by key"])
 def test_attention_in_chunks_is_that_of_torch(monkeypatch, mask, keys):
@@ -127,7 +139,9 @@ def test_attention_in_chunks_is_that_of_torch(monkeypatch, mask, keys):
     }[mask] | {"scale": 0.3, "enable_gqa": True}
     if torch.__version__ < "2.5":
         tensors[0], _ = tensors[0][:, :2], options.pop("enable_gqa")
-    own = captured.attention(*tensors, **options)
-    right = torch.nn.functional.scaled_dot_product_attention(*tensors, **options)
+    attend = functools.partial(torch.nn.functional.scaled_dot_product_attention, **options)
+    (own,) = captured.reference(attend, {name: {"dtype": "bfloat16"} for name in "qkv"}, *tensors)
+    assert "Cat" in own.grad_fn.name()
+    right = attend(*tensors)
     torch.testing.assert_close(own, right)
     torch.testing.assert_close(*(torch.autograd.grad(each.square().sum(), tensors) for each in (own, right)))

@@ -58,7 +58,7 @@ def test_operations_are_ranked_and_no_time_counts_twice(folder):
     others = json.loads((folder / "captured/step.json").read_text())["not_captured"]
     assert {each["name"]: each["calls"] for each in operations} == {
         "Norm": 2,
-        "linear": 3,
+        "linear": 4,
         "gelu": 2,
         "cross_entropy": 1,
     }

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from slurmbench._analysis import axes
 from slurmbench._analysis.parts import Part
 from slurmbench._report.chart import Chart
-from slurmbench._report.charts import curves, history, params, phases, ranks, rows, scatter, searches
+from slurmbench._report.charts import curves, history, params, phases, ranks, rows, scatter, searches, step
 from slurmbench._report.charts.looks import Looks
 from slurmbench._report.charts.measures import measures
 
@@ -19,6 +19,7 @@ def of_part(part: Part, looks: Looks) -> list[Chart]:
 
 def _candidates(part: Part, looks: Looks) -> Iterator[Chart | None]:
     yield from history.by_commit(part)
+    yield step.chart(part)
     yield rows.overview(part, looks)
     dimensions = [axes.with_lone_points(part.points, each) for each in axes.dimensions(part.points)]
     lines = [curves.chart(part, looks, measure, each) for measure in measures(part) for each in dimensions]
