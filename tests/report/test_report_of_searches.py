@@ -161,3 +161,12 @@ def test_a_search_that_ends_on_other_and_slower_settings_is_a_regression():
     new = searched("v", None, grid(tile=[8, 9]), lambda tile: tile)
     found = compare_runs(results(one_param([1, 2]), folder="a", **TUNED), results(new, folder="b", **TUNED))
     assert found.loc[found["regression"], "ratio"].tolist() == [8]
+
+
+def test_two_points_with_different_winners_name_the_settings_of_best_json():
+    times = {1: {8: 1.005, 16: 1, 32: 3}, 2: {16: 3, 32: 2}}
+    rows = [
+        case("v", time, {"n": n}, params={"tile": tile}) for n in times for tile, time in times[n].items()
+    ]
+    text = said(part(rows), "params")[0]
+    assert text.startswith("v: tile=16 is best or tied at n=1; tile=32 is best or tied at n=2.")

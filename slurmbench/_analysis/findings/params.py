@@ -11,6 +11,7 @@ from slurmbench._analysis.findings.statement import Statement, outcome_of
 from slurmbench._analysis.parts import Part
 
 NOTABLE_EFFECT = 1.02
+MOST_POINTS_NAMED = 2  # each with its own best setting
 
 
 def findings(part: Part) -> Iterator[Statement]:
@@ -44,6 +45,10 @@ def _best(part: Part, rows: pd.DataFrame) -> str:
         text = f"{words.listing(shown, 4)} tie for best{everywhere}"
     elif always:
         text = f"{always[0]} is best{' or tied' if merit['leads'].sum() > len(points) else ''}{everywhere}"
+    elif len(points) <= MOST_POINTS_NAMED:
+        winners = rows[rows["leading"]].sort_values(["point", "slowdown"]).drop_duplicates("point")
+        ties = " or tied" if rows["leading"].sum() > len(winners) else ""
+        text = "; ".join(f"{row.setting} is best{ties} at {row.where}" for row in winners.itertuples())
     else:
         won = rows.loc[rows["leading"] & (rows["setting"] == merit.index[0]), "point"]
         where = axes.describe(part.points, set(won), points)
