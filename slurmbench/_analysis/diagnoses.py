@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import pandas as pd
 
 from slurmbench._analysis import ranking, words
 from slurmbench._analysis.excerpts import Excerpt, costliest_lines
 from slurmbench._analysis.explain import Explanation, RankedCause, SourceLines, explain_case
+from slurmbench._analysis.explain.case import profile_of
 from slurmbench._analysis.explain.rank import SAME_TIME
 from slurmbench._analysis.parts import Part
 from slurmbench._model import verdict
 
-# In one report. Each takes some 100 ms and up to 20 kB of the page, so not every case can have one.
+# In one report. Each takes time and up to 20 kB of the page, so not every case can have one.
 MOST_DIAGNOSES = 48
 
 
@@ -51,15 +53,17 @@ def diagnose(part: Part, lines: SourceLines, most: int = MOST_DIAGNOSES) -> list
     results = replace(part.results, metrics=_of_cases(part.results.metrics, needed))
     lines = replace(lines, rows=_of_cases(lines.rows, needed))
     stored = {row["case_id"]: row for _, row in _of_cases(results.cases, needed).iterrows()}
+    profiles = {case_id: profile_of(results, lines, row) for case_id, row in stored.items()}
+    explain = partial(explain_case, results, lines, profiles=profiles)
     found = []
     for case, rival in pairs:
         own = stored[case["case_id"]]
-        limits = explain_case(results, lines, own)
-        gap = None if rival is None else explain_case(results, lines, own, stored[rival["case_id"]])
+        limits = explain(own)
+        gap = None if rival is None else explain(own, stored[rival["case_id"]])
         causes = [*(gap.causes if gap else []), *limits.causes]
         blamed = [(cause.file, cause.line) for cause in causes if cause.file and cause.line]
         # The profiler may have run the kernels more slowly than the timer did.
-        sampled = _of_cases(results.metrics, {case["case_id"]}).query("metric == 'sass_time'")["value"].sum()
+        sampled = profiles[case["case_id"]].total("sass_time")
         excerpts = costliest_lines(lines, case["case_id"], max(sampled, case["time_ms"] / 1e3), blamed)
         found.append(Diagnosis(case, limits, rival, gap, excerpts))
     return found

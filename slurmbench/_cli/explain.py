@@ -39,15 +39,37 @@ def explain(
 
 
 def _text(answer: Explanation) -> str:
-    from slurmbench._analysis.words import clean, duration
+    from slurmbench._analysis.words import clean, duration, percent
 
     heading = f"{answer.variant} takes {duration(answer.time_ms)}"
     if answer.against_ms:
         heading += f" and {answer.against} {duration(answer.against_ms)}"
-    parts = [heading + (f", at {answer.point}." if answer.point else ".")]
+    paragraphs = [heading + (f", at {answer.point}." if answer.point else ".")]
+    whole = "gap" if answer.against_ms else "time"
     for place, cause in enumerate(answer.causes, 1):
-        lines = [f"{place}. {cause.title}: about {duration(cause.cost_ms)}", *cause.evidence.split("; ")]
+        cost = (
+            f"about {duration(cause.cost_ms)}, {percent(cause.cost_ms / answer.at_stake_ms)} of the {whole}"
+        )
+        lines = [f"{place}. {cause.title}: {cost}", *filter(None, cause.evidence.split("; "))]
         if cause.file:
             lines.append(f"{cause.file}:{cause.line}  {cause.code or ''}".rstrip())
-        parts.append("\n   ".join([*lines, f"Try: {cause.advice}"]))
-    return clean("\n\n".join([*parts, *answer.notes]))
+        paragraphs.append("\n   ".join([*lines, f"Try: {cause.advice}"]))
+    return clean(
+        "\n\n".join(filter(None, [*paragraphs, answer.remainder_text, _split(answer), *answer.notes]))
+    )
+
+
+def _split(answer: Explanation) -> str:
+    """A table of the parts of each side's time."""
+    from slurmbench._analysis.words import duration
+
+    def row(name: str, *times: float | None) -> str:
+        return f"   {name:<48}" + "".join(
+            f"{duration(ms) if ms else '-':>10}" for ms in times if ms is not None
+        )
+
+    if not answer.split:
+        return ""
+    sides = f", for {answer.variant} and for {answer.against}" if answer.against else ""
+    rows = [row(each.part, each.time_ms, each.against_ms) for each in answer.split]
+    return "\n".join([f"Where the time goes{sides}:", *rows])

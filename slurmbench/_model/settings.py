@@ -39,4 +39,4 @@ class Profile(Section):
     clock_control: Annotated[Literal["none", "base"], AnyCase] = "none"
     """`base` lets ncu lock the clocks while it profiles."""
     source: bool = False
-    """Also collect stalls and wasted traffic by source line, and every counter that `explain` reads."""
+    """Also collect stalls and wasted traffic by source line. This needs ncu, and is much slower."""

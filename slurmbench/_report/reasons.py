@@ -11,7 +11,7 @@ from slurmbench._analysis import words
 from slurmbench._analysis.diagnoses import Diagnosis, figures
 from slurmbench._analysis.excerpts import CodeLine, shortened
 from slurmbench._analysis.explain import Explanation, RankedCause
-from slurmbench._analysis.explain.estimate import many, size
+from slurmbench._analysis.explain.evidence import many, size
 from slurmbench._analysis.parts import Part
 
 NOTABLE_STALLS = 0.02  # of fewer samples, the commonest stall is chance
@@ -35,6 +35,7 @@ class CauseList:
     sides: tuple[str, str] | None  # whose the two values of a figure are
     doubt: str  # that the causes do not explain it
     cards: list[CauseCard]
+    remainder: str  # what the cards leave of the gap, or of the time
 
 
 @dataclass(frozen=True)
@@ -125,15 +126,14 @@ def _command(part: Part, diagnosis: Diagnosis) -> str:
 def _causes(
     heading: str, sides: tuple[str, str] | None, answer: Explanation, anchors: dict[tuple[str, int], str]
 ) -> CauseList:
-    at_stake = answer.time_ms - (answer.against_ms or 0)
-    cards = [_card(cause, at_stake, "gap" if sides else "time", anchors) for cause in answer.causes]
+    cards = [_card(cause, answer.at_stake_ms, "gap" if sides else "time", anchors) for cause in answer.causes]
     # An explanation that falls short says so in its first note.
     doubt = "" if answer.explained else next(iter(answer.notes), "What was measured does not explain it.")
-    return CauseList(heading, sides, words.clean(doubt), cards)
+    return CauseList(heading, sides, words.clean(doubt), cards, answer.remainder_text)
 
 
 def _card(cause: RankedCause, at_stake: float, whole: str, anchors: dict[tuple[str, int], str]) -> CauseCard:
-    share = min(1.0, cause.cost_ms / at_stake)
+    share = cause.cost_ms / at_stake
     return CauseCard(
         cause.title,
         f"about {words.duration(cause.cost_ms)}, {words.percent(share)} of the {whole}",

@@ -1,6 +1,8 @@
 """The ranking on launches with known figures, and the command on stored runs."""
 
 import json
+import random
+import re
 import runpy
 import shutil
 from dataclasses import replace
@@ -14,7 +16,9 @@ from slurmbench._analysis.explain import SourceLines, choose_cases, explain_case
 from slurmbench._analysis.explain.case import CaseProfile, profile_of
 from slurmbench._analysis.explain.launch import Card, KernelProfile
 from slurmbench._analysis.explain.rank import rank
+from slurmbench._analysis.explain.split import split_time
 from slurmbench._analysis.load import load_results
+from slurmbench._model.columns import GEOMETRY, RESOURCES
 from slurmbench._model.errors import InputError
 from slurmbench._model.lines import LINE_COLUMNS
 
@@ -26,29 +30,46 @@ PLANTED = ROOT / "benchmarks/causes/h200"
 CARD = Card(100, 1e9, 1e12, {"float32": 1e13, "float16": 1e14})
 # It moves its 100 MB once, which takes this card 100 µs.
 SOUND = {
-    **{"blocks": 80_000, "waves": 100, "registers": 32, "theoretical_occupancy": 1},
-    **{"blocks_by_slots": 8, "blocks_by_registers": 8, "blocks_by_shared_memory": 32},
+    **{"blocks": 80_000, "waves": 100, "threads_per_block": 256, "registers": 32, "theoretical_occupancy": 1},
     **{
-        "dram_read_bytes": 1e8,
-        "gld_throughput": 1,
-        "sass_global_sectors": 1e8 / 32,
-        "sass_wasted_sectors": 0,
+        "blocks_by_slots": 8,
+        "blocks_by_registers": 8,
+        "blocks_by_shared_memory": 32,
+        "shared_memory_bytes": 1e4,
     },
-    **{"instructions": 4e6, "active_lanes": 1, "stall_memory_dependency": 0.5, "stall_sync": 0},
-    **{"local_load_sectors": 0, "shared_load_bank_conflicts": 0, "float64_busy": 0, "atomic_requests": 0},
+    **{"dram_read_bytes": 1e8, "gld_throughput": 1, "global_bytes": 1e8},
+    **{"load_sectors": 1e8 / 32, "load_requests": 1e8 / 512, "local_load_sectors": 0},
+    **{"instructions": 4e6, "active_lanes": 1, "float64_instructions": 0, "float64_busy": 0},
+    **{"stall_memory_dependency": 0.9, "stall_sync": 0, "stall_exec_dependency": 0.02},
+    **{"stall_short_scoreboard": 0, "shared_load_throughput": 0, "shared_load_bank_conflicts": 0},
+    **{"reduction_sectors": 0, "atomic_unit_busy": 0, "atomic_requests": 0, "sm_efficiency": 1},
 }
+IN_SM = {"stall_memory_dependency": 0.1, "stall_exec_dependency": 0.8}
+SHARED = IN_SM | {"stall_short_scoreboard": 0.8, "shared_load_throughput": 128 * 4e7 / 480e-6}
+# What each fault changes in a launch that then takes 480 µs.
 FAULTS = {
-    "uncoalesced_access": {"sass_global_sectors": 8e8 / 32, "sass_wasted_sectors": 7e8 / 32},
-    "redundant_traffic": {"sass_global_sectors": 4e8 / 32, "dram_read_bytes": 4e8},
-    "bank_conflicts": {"shared_wavefronts": 4e7, "shared_load_bank_conflicts": 3.8e7},
-    "spills": {"local_load_sectors": 2e7},
-    "too_few_blocks": {"blocks": 10, "waves": 10 / 800},
+    "uncoalesced_access": {"load_sectors": 8e8 / 32, "dram_read_bytes": 4e8},
+    "redundant_traffic": {
+        "load_sectors": 4e8 / 32,
+        "load_requests": 4e8 / 512,
+        "global_bytes": 4e8,
+        "dram_read_bytes": 4e8,
+    },
+    "narrow_accesses": {"load_requests": 1e8 / 64},
+    "exposed_latency": {},
+    "shared_traffic": SHARED,
+    "bank_conflicts": SHARED | {"shared_load_bank_conflicts": 3.8e7},
+    "spills": {"local_load_sectors": 2e7, "dram_read_bytes": 4e8},
+    "too_few_blocks": {"blocks": 10, "waves": 10 / 800, "sm_efficiency": 0.1},
+    "uneven_blocks": {"blocks": 800, "waves": 1, "sm_efficiency": 0.25},
     "occupancy_registers": {"blocks_by_registers": 1, "theoretical_occupancy": 0.125},
     "occupancy_shared_memory": {"blocks_by_shared_memory": 1, "theoretical_occupancy": 0.125},
-    "divergence": {"instructions": 1.6e8, "active_lanes": 0.1},
-    "barriers": {"stall_sync": 0.8, "stall_memory_dependency": 0.1},
+    "occupancy_block_size": {"threads_per_block": 32, "theoretical_occupancy": 0.125},
+    "instruction_mix": {"instructions": 1.6e8},
+    "divergence": {"instructions": 1.6e8, "active_lanes": 0.05},
+    "barriers": {"stall_sync": 0.8, "stall_memory_dependency": 0.15},
     "contended_atomics": {"reduction_sectors": 1e6, "atomic_unit_busy": 0.9},
-    "slow_arithmetic": {"float64_busy": 0.9},
+    "slow_arithmetic": IN_SM | {"float64_busy": 0.9, "float64_instructions": 3e6},
 }
 
 
@@ -63,59 +84,83 @@ def case(microseconds, launches=1, lines=None, **figures):
     return CaseProfile(seconds, kernels, 0, (lines or source_lines()).of_case("case"), CARD, None, 0, 1e8)
 
 
+def ranked(slow, fast, lines=None):
+    return rank(slow, fast, lines or source_lines())[0]
+
+
 def causes(slow, fast):
-    return [each.cause for each in rank(slow, fast, source_lines())]
+    return [each.cause for each in ranked(slow, fast)]
 
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_fault_comes_first_unless_the_other_has_it_too(fault):
     slow = case(480, **FAULTS[fault])
     assert causes(slow, case(110))[0] == causes(slow, None)[0] == fault
-    if fault not in ("contended_atomics", "slow_arithmetic"):  # these are known by their time alone
+    # These are given here as shares of the time, so the longer launch has more of them.
+    if fault not in ("exposed_latency", "shared_traffic", "contended_atomics", "barriers", "slow_arithmetic"):
         assert fault not in causes(slow, case(400, **FAULTS[fault]))
 
 
+def test_a_last_wave_of_one_block():
+    first = ranked(case(200, blocks=101, waves=1.01, sm_efficiency=0.505), case(110))[0]
+    assert first.cause == "last_wave"
+    assert "101 blocks leave 99 of the 100 SMs" in first.advice
+
+
+def test_waits_for_earlier_results_with_no_more_work():
+    assert causes(case(480, **IN_SM), case(110))[0] == "dependent_instructions"
+
+
 def test_the_roof_launches_and_tensor_cores():
-    assert causes(case(110), None)[0] == "at_roof"
-    brief = {"dram_read_bytes": 1e4, "sass_global_sectors": 300}
+    assert causes(case(110), None) == ["at_roof"]
+    brief = {"dram_read_bytes": 1e4, "load_sectors": 300, "instructions": 100}
     assert causes(case(400, launches=200, **brief), case(110))[0] == "launch_overhead"
-    assert causes(case(480, tensor_utilization=0), case(110, tensor_utilization=0.5)) == ["idle_tensor_cores"]
+    plain = case(480, tensor_utilization=0, instructions=1.6e8)
+    assert causes(plain, case(110, tensor_utilization=0.5)) == ["idle_tensor_cores"]
+
+
+@pytest.mark.parametrize(("synchronises", "cause"), [(True, "host_waits"), (False, "launch_overhead")])
+def test_long_gaps_are_the_host_s_if_the_call_waits_for_the_gpu(synchronises, cause):
+    slow = replace(case(110), seconds=310e-6, gaps=200e-6, synchronises=synchronises)
+    first = ranked(slow, case(110))[0]
+    assert (first.cause, first.cost_ms) == (cause, pytest.approx(0.2, rel=0.02))
 
 
 def test_a_kernel_at_the_roof_of_arithmetic_is_not_told_to_move_fewer_bytes():
-    hidden = {"sass_global_sectors": 4e9 / 32, "l2_busy": 0.5, "stall_memory_dependency": 0.03}
-    (cause,) = rank(replace(case(1250, **hidden), flop_count=1e10), None, source_lines())
+    hidden = {"load_sectors": 4e9 / 32, "global_bytes": 4e9, "l2_busy": 0.5, "stall_memory_dependency": 0.03}
+    (cause,) = ranked(replace(case(1250, **hidden), flop_count=1e10), None)
     assert (cause.cause, cause.advice.startswith("Do fewer operations")) == ("at_roof", True)
-    assert rank(case(110), None, source_lines())[0].advice.startswith("Move fewer bytes")
+    assert ranked(case(110), None)[0].advice.startswith("Move fewer bytes than these 100 MB")
 
 
 def test_evidence_that_points_the_other_way_is_not_shown_as_support():
-    slow = case(480, sass_global_sectors=8e8 / 32, dram_read_bytes=1e8)
-    first = rank(slow, case(210, dram_read_bytes=2e8), source_lines())[0]
-    assert first.evidence.startswith("global loads and stores: 800 MB against 100 MB")
+    slow = case(480, load_sectors=32e8 / 32, global_bytes=32e8, load_requests=32e8 / 512)
+    first = ranked(slow, case(210, dram_read_bytes=2e8))[0]
+    assert first.evidence.startswith("global loads and stores: 3.20 GB against 100 MB")
     assert first.evidence.endswith("; but DRAM traffic: 100 MB against 200 MB")
 
 
 def test_occupancy_is_set_against_the_launch_that_has_little_of_it():
     slow = case(480, registers=236, **FAULTS["occupancy_registers"])
-    product = case(50, registers=168, **FAULTS["occupancy_shared_memory"]).kernels
-    library = replace(case(110), kernels=[*product, *case(60).kernels])
-    first = rank(slow, library, source_lines())[0]
+    product = case(20, registers=168, **FAULTS["occupancy_shared_memory"]).kernels
+    library = replace(case(110), kernels=[*product, *case(90).kernels])
+    first = ranked(slow, library)[0]
     assert first.evidence.startswith("registers a thread: 236 against 168")
+    assert "With 128 registers a thread in place of 236" in first.advice
 
 
 def test_the_line_with_most_waste_is_named():
     lines = source_lines((1, "wasted_sectors", 5.0), (2, "wasted_sectors", 9.0), (1, "time", 1.0))
-    first = rank(case(480, lines=lines, **FAULTS["uncoalesced_access"]), case(110), lines)[0]
+    first = ranked(case(480, lines=lines, **FAULTS["uncoalesced_access"]), case(110), lines)[0]
     assert (first.file, first.line, first.code) == ("k.cu", 2, "second")
     assert "88% against 0" in first.evidence
 
 
 def test_having_lines_is_no_difference_from_a_library_that_has_none():
-    lines = source_lines((1, "special_instructions", 1e5), (1, "instructions", 1e6), (1, "time", 1e-4))
-    library = case(110, special_busy=0.1)
-    assert "slow_arithmetic" not in causes(case(200, lines=lines, special_busy=0.04), library)
-    assert "slow_arithmetic" in causes(case(200, lines=lines, special_busy=0.5), library)
+    lines = source_lines((1, "special_instructions", 5e6), (1, "instructions", 1.6e8))
+    slow = case(480, lines=lines, instructions=1.6e8)
+    assert "slow_arithmetic" not in causes(slow, case(110))
+    assert causes(slow, case(110, lines=source_lines((1, "instructions", 4e6))))[0] == "slow_arithmetic"
 
 
 def test_spills_are_named_against_a_library_whose_own_are_unknown():
@@ -123,10 +168,45 @@ def test_spills_are_named_against_a_library_whose_own_are_unknown():
         return replace(case(microseconds), kernels=[KernelProfile("k", microseconds / 1e6, figures, CARD)])
 
     slow = traced(480, registers=32, local_memory_bytes=400, spill_bytes=400)
-    [found] = rank(slow, traced(110, registers=128), source_lines())
+    [found] = ranked(slow, traced(110, registers=128))
     assert (
         found.evidence == "local memory a thread: 400 B; spilled: 400 B; registers a thread: 32 against 128"
     )
+
+
+@pytest.mark.parametrize(
+    ("fault", "counters"),
+    [
+        ("bank_conflicts", ["shared_load_bank_conflicts"]),
+        ("divergence", ["active_lanes"]),
+        ("spills", ["local_load_sectors"]),
+        ("exposed_latency", ["gld_throughput"]),
+        ("uncoalesced_access", ["global_bytes", "load_requests"]),
+    ],
+)
+def test_a_counter_that_the_rival_lacks_is_not_taken_for_0(fault, counters):
+    assert fault not in causes(case(480, **FAULTS[fault]), case(110).limited_to(SOUND.keys() - counters))
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_the_parts_add_up_whatever_was_measured(seed):
+    draw = random.Random(seed)
+
+    def side(microseconds):
+        faults = [FAULTS[name] for name in draw.sample(list(FAULTS), 3)]
+        made = case(microseconds, draw.choice([1, 3]), **faults[0] | faults[1] | faults[2])
+        kept = draw.choice([0, 0.5, 0.9, 1])
+        counters = [name for name in sorted(made.measured - {*RESOURCES, *GEOMETRY}) if draw.random() < kept]
+        return made.limited_to([*counters, *RESOURCES, *draw.choice([GEOMETRY, ()])])
+
+    slow, fast = side(draw.uniform(300, 900)), draw.choice([None, side(draw.uniform(1, 250))])
+    found, remainder = rank(slow, fast, source_lines())
+    costs = [each.cost_ms for each in (*found, *remainder)]
+    assert min(costs) > 0
+    assert sum(costs) / 1e3 == pytest.approx(slow.seconds - (fast.seconds if fast else 0))
+    assert sum(split_time(slow).values()) == pytest.approx(slow.seconds)
+    assert all(each.name for each in remainder)
+    assert not any(re.search(r"\b(nan|inf|0 (B|blocks|registers|threads))\b", each.advice) for each in found)
 
 
 def answer(variant, against=None, run=EXAMPLE):
@@ -134,11 +214,28 @@ def answer(variant, against=None, run=EXAMPLE):
     return explain_case(results, load_lines(run), *choose_cases(results, variant, against, []))
 
 
+@pytest.mark.parametrize("run", [EXAMPLE, SLOW_FUSED])
+def test_a_stored_run_s_parts_add_up(run):
+    for variant, against in (("naive", "fused"), ("sdpa_half", "vanilla_half"), ("extension", None)):
+        found = answer(variant, against, run)
+        assert sum(each.cost_ms for each in found.causes + found.remainder) == pytest.approx(
+            found.at_stake_ms
+        )
+        assert sum(each.time_ms for each in found.split) == pytest.approx(found.time_ms)
+        assert sum(each.against_ms or 0 for each in found.split) == pytest.approx(found.against_ms or 0)
+
+
+def test_mma_trails_cublas_for_want_of_wgmma():
+    first = answer("tensor_core", "vanilla_half").causes[0]
+    assert first.cause == "older_tensor_instructions"
+    assert "wgmma" in first.advice
+
+
 def test_bulk_copies_count_as_traffic():
-    """cuBLAS loads with TMA here: the counters of loads and stores see only the 67 MB of the softmax."""
-    assert (
-        "loads and stores: 875 MB against 512 MB" in answer("tensor_core", "vanilla_half").causes[0].evidence
-    )
+    """cuBLAS loads with TMA here, so the counters of loads and stores see only the softmax."""
+    results = load_results(EXAMPLE)
+    library = profile_of(results, load_lines(EXAMPLE), *choose_cases(results, "vanilla_half", None, []))
+    assert library.total(lambda k: k.global_sectors) > 5 * library.total(lambda k: k.thread_sectors)
     assert "contended_atomics" not in [each.cause for each in answer("vanilla_half").causes]
 
 

@@ -43,6 +43,7 @@ SOUND = {
     **{"sass_global_sectors": 4e8 / 32, "sass_wasted_sectors": 0},
 }
 STRIDED = {"sass_global_sectors": 16e8 / 32, "sass_wasted_sectors": 12e8 / 32, "stall_memory_dependency": 0.9}
+STRIDED["dram_read_bytes"] = 16e8
 
 
 def strided_run(folder, name="columns", file="copy.cu", code=CODE):
@@ -82,9 +83,10 @@ def test_findings_name_the_cause_and_its_line_or_say_that_there_is_none(tmp_path
     assert why(*diagnosed(strided_run(tmp_path / "run"))) == [
         f"odd is 3.00{words.TIMES} slower than rows. Nothing that was measured explains that.",
         f"columns is 4.00{words.TIMES} slower than rows. The likeliest cause is uncoalesced access, at "
-        "copy.cu:6 (sectors fetched needlessly: 75% against 0%; warps waiting for memory: 90% against 50%).",
+        "copy.cu:6 (sectors fetched needlessly: 75% against 0%; waiting for global memory: 395 µs "
+        "against 54.3 µs).",
         "Bound by the roof: rows (91% of the measured ceiling).",
-        "Bound by uncoalesced access: columns (67% of its time, by estimate).",
+        "Bound by uncoalesced access: columns (62% of its time, by estimate).",
         "What was measured does not explain most of the time of odd.",
     ]
 
@@ -190,12 +192,14 @@ def test_a_view_has_each_cause_with_both_values_its_line_and_a_cure(visit, repor
     page = visit(report, "variant-columns")
     gap = page.locator(".gap:visible")
     assert gap.locator("h4").inner_text() == f"Why it is 4.00{words.TIMES} slower than rows"
-    assert gap.locator("summary").all_inner_texts() == ["Uncoalesced access about 296 µs, 90% of the gap"]
+    assert gap.locator("summary").all_inner_texts() == ["Uncoalesced access about 329 µs, 100% of the gap"]
     assert gap.locator("thead th").all_inner_texts() == ["columns", "rows"]
     assert gap.locator("tbody tr").first.inner_text() == "sectors fetched needlessly\t75%\t0%"
     assert gap.locator("pre").inner_text() == "copy.cu:6\nfloat value = x[row * n + column];"
-    expect(gap).to_contain_text("Try: Let neighbouring threads use neighbouring addresses.")
-    expect(page.locator(".limits:visible summary").first).to_contain_text("67% of the time")
+    expect(gap).to_contain_text(
+        "Try: It has no use for 75% of the sectors that it asks for. Let neighbouring"
+    )
+    expect(page.locator(".limits:visible summary").first).to_contain_text("62% of the time")
     assert page.locator(".costly:visible .number").all_inner_texts() == ["6", "7", "14"]
     gap.get_by_role("link", name="copy.cu:6").click()
     expect(page.locator(":target > *")).to_have_text(

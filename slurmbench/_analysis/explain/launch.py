@@ -1,15 +1,26 @@
-"""One kernel launch: what was counted, and where that says its time went."""
+"""One kernel launch: what was counted, and how busy that says the GPU's units were."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
+
+from slurmbench._analysis.tensor_pipe import IDLE_TENSOR_PIPE
 
 SECTOR_BYTES, WAVEFRONT_BYTES, LANES, SCHEDULERS = 32, 128, 32, 4
 # A warp that reads 16 bytes a thread needs this many sectors, so only more is surely wasted.
 WIDEST_REQUEST_SECTORS = 16
-EMPTY_KERNEL_SECONDS = 1.5e-6
 # DRAM is read in lines of up to this many sectors, and a launch may read this much of code and constants.
 LINE_SECTORS, CODE_BYTES = 4, 1e6
+# An mma instruction keeps the tensor pipe busy for fewer cycles than this, and a wgmma for more.
+LONGEST_MMA_CYCLES = 24
+# Blocks' slots come first: where they set the same limit, freeing another resource gains nothing.
+LIMITS = {
+    "blocks_by_slots": "occupancy_block_size",
+    "blocks_by_registers": "occupancy_registers",
+    "blocks_by_shared_memory": "occupancy_shared_memory",
+}
+_REGISTERS_PER_THREAD_SLOT = 32  # with more, registers cannot fill an SM of 2,048 threads
 
 
 @dataclass(frozen=True)
@@ -20,6 +31,11 @@ class Card:
     hertz: float
     bytes_per_s: float
     flops_per_s: dict[str, float]  # by dtype
+    arch: int = 0
+
+    @property
+    def warps_per_scheduler(self) -> int:
+        return {75: 8, 86: 12, 87: 12, 89: 12, 110: 12, 120: 12, 121: 12}.get(self.arch, 16)
 
 
 def ratio(part: float, whole: float) -> float:
@@ -32,7 +48,10 @@ def share(part: float, whole: float) -> float:
 
 @dataclass(frozen=True)
 class KernelProfile:
-    """Indexing gives a figure by its portable name, or its name in CAUSE_COUNTERS; 0 if it is unknown."""
+    """Indexing gives a figure by its portable name, or by its name in CAUSE_COUNTERS.
+
+    A figure that was not measured reads as 0 in sums. Ask `has` before showing or comparing it.
+    """
 
     name: str
     seconds: float
@@ -45,16 +64,13 @@ class KernelProfile:
     def has(self, name: str) -> bool:
         return name in self.figures
 
-    @property
-    def working(self) -> float:
-        """Its seconds beyond those of an empty kernel."""
-        return max(0.0, self.seconds - EMPTY_KERNEL_SECONDS)
-
     def _moved(self, rate: str, unit_bytes: int) -> float:
         return self[rate] * (self["profiled_seconds"] or self.seconds) / unit_bytes
 
-    def _per_sm_cycle(self, count: float) -> float:
-        return share(count, self.card.sm_count * (self["cycles"] or self.card.hertz * self.seconds))
+    @property
+    def sm_cycles(self) -> float:
+        """The launch's length in cycles, summed over all SMs."""
+        return self.card.sm_count * (self["cycles"] or self.card.hertz * self.seconds)
 
     # What it moved.
 
@@ -63,20 +79,29 @@ class KernelProfile:
         return self[f"{direction}_sectors"] or self._moved(rate, SECTOR_BYTES)
 
     @property
+    def thread_sectors(self) -> float:
+        """The sectors of global memory that threads' loads and stores asked for."""
+        return self["sass_global_sectors"] or self._sectors("load") + self._sectors("store")
+
+    @cached_property
     def global_sectors(self) -> float:
         """Bulk copies (TMA) are no thread's loads or stores. They show only in what L2 is asked for."""
-        by_threads = self["sass_global_sectors"] or self._sectors("load") + self._sectors("store")
-        return max(by_threads, self["l2_sectors"] - self.local_sectors - self.atomic_sectors)
+        return max(self.thread_sectors, self["l2_sectors"] - self.local_sectors - self.atomic_sectors)
 
     @property
     def has_uncounted_loads(self) -> bool:
         """Whether DRAM gave more than the counted accesses can have asked for, as it does to bulk copies."""
-        return self["dram_read_bytes"] > self.all_sectors * LINE_SECTORS * SECTOR_BYTES + CODE_BYTES
+        return (
+            self.has("gld_throughput")
+            and self["dram_read_bytes"] > self.all_sectors * LINE_SECTORS * SECTOR_BYTES + CODE_BYTES
+        )
 
-    @property
+    @cached_property
     def wasted_sectors(self) -> float:
         if self.has("sass_wasted_sectors"):
             return self["sass_wasted_sectors"]
+        if self.has("global_bytes"):
+            return max(0.0, self.thread_sectors - self["global_bytes"] / SECTOR_BYTES)
         wasted = 0.0
         for direction in ("load", "store"):
             sectors = self._sectors(direction)
@@ -85,6 +110,16 @@ class KernelProfile:
             elif requests := self[f"{direction}_requests"]:
                 wasted += max(0, sectors - WIDEST_REQUEST_SECTORS * requests)
         return wasted
+
+    @property
+    def thread_bytes(self) -> float:
+        """What threads asked for. Where that was not counted, the useful sectors stand in for it."""
+        return self["global_bytes"] or SECTOR_BYTES * (self.thread_sectors - self.wasted_sectors)
+
+    @property
+    def requests(self) -> float:
+        """Warps' instructions that load from global memory or store to it."""
+        return self["load_requests"] + self["store_requests"]
 
     @property
     def local_sectors(self) -> float:
@@ -102,11 +137,18 @@ class KernelProfile:
     def dram_bytes(self) -> float:
         return self["dram_read_bytes"] + self["dram_write_bytes"]
 
-    @property
+    @cached_property
     def wavefronts(self) -> float:
-        """Of shared memory."""
+        """The cycles that shared memory worked for."""
         rates = "shared_load_throughput", "shared_store_throughput"
-        return self["shared_wavefronts"] or sum(self._moved(rate, WAVEFRONT_BYTES) for rate in rates)
+        return sum(self._moved(rate, WAVEFRONT_BYTES) for rate in rates) + self["shared_atomic_wavefronts"]
+
+    @property
+    def cached_wavefronts(self) -> float:
+        """The cycles that the L1 cache worked for. In each, it gives between one sector and a whole line."""
+        return min(
+            self.all_sectors, max(self.all_sectors / LINE_SECTORS, self["l1_wavefronts"] - self.wavefronts)
+        )
 
     @property
     def wasted_wavefronts(self) -> float:
@@ -114,11 +156,35 @@ class KernelProfile:
             return self["sass_wasted_wavefronts"]
         return self["shared_load_bank_conflicts"] + self["shared_store_bank_conflicts"]
 
+    # What it executed.
+
+    def executed(self, kind: str) -> float:
+        """Warps' instructions of a kind, by the hardware's counter or else by the source lines."""
+        return self[f"{kind}_instructions"] or self[f"sass_{kind}_instructions"]
+
     @property
     def idle_lanes(self) -> float:
         return 1 - self["active_lanes"] if self.has("active_lanes") else 0.0
 
-    # How busy each unit was, as a share of the launch's time.
+    @property
+    def tensor_seconds(self) -> float:
+        """Its time if it uses tensor cores, or else 0."""
+        return self.seconds if self["tensor_utilization"] >= IDLE_TENSOR_PIPE else 0.0
+
+    @property
+    def uses_wgmma(self) -> bool | None:
+        """Whether its tensor instructions are Hopper's. None if that was not counted."""
+        if self.has("wgmma_instructions"):
+            return self["wgmma_instructions"] > 0
+        if not self.has("sass_instructions"):
+            return None
+        cycles = self["tensor_utilization"] * self.sm_cycles * SCHEDULERS
+        return ratio(cycles, self["sass_tensor_instructions"]) > LONGEST_MMA_CYCLES
+
+    # How busy each unit was, as a share of the time in which its SM had work.
+
+    def _per_active_cycle(self, count: float) -> float:
+        return share(count, self.sm_cycles * self.sms_active)
 
     @property
     def dram_busy(self) -> float:
@@ -126,52 +192,61 @@ class KernelProfile:
 
     @property
     def shared_busy(self) -> float:
-        return self._per_sm_cycle(self.wavefronts)
+        return self._per_active_cycle(self.wavefronts)
 
     @property
     def issue_busy(self) -> float:
-        return self["issue_busy"] or self._per_sm_cycle(self["instructions"] / SCHEDULERS)
+        return self._per_active_cycle(self["instructions"] / SCHEDULERS)
 
     @property
-    def tensor_busy(self) -> float:
-        return self["tensor_utilization"] * self.sms_used
+    def l1_busy(self) -> float:
+        """The L1 cache and shared memory have one data path."""
+        return self._per_active_cycle(self["l1_wavefronts"] or self.wavefronts + self.cached_wavefronts)
 
     @property
+    def memory_busy(self) -> float:
+        """Of what all SMs share, as a share of the launch's time."""
+        return max(self.dram_busy, self["l2_busy"], self["atomic_unit_busy"] if self.atomic_sectors else 0)
+
+    @cached_property
     def busiest(self) -> float:
-        """Of any unit. More warps can fill only the rest of the time."""
-        pipes = "l1_busy", "fma_busy", "float64_busy", "special_busy", "load_store_busy"
-        in_sm = max(self.shared_busy, self.issue_busy, self.tensor_busy, *(self[name] for name in pipes))
-        return max(self.dram_busy, self["l2_busy"], share(in_sm, self.sms_used))
+        """Of any unit. Hiding latency can fill only the rest of the time."""
+        slow_pipes = share(max(self["float64_busy"], self["special_busy"]), self.sms_active)
+        return max(self.memory_busy, self.l1_busy, self.issue_busy, self["tensor_utilization"], slow_pipes)
+
+    # How well it filled the GPU.
 
     @property
     def sms_used(self) -> float:
-        """The share of the SMs' time in which they have a block, if blocks take equally long."""
+        """The share of the SMs' time in which they would have a block, if all blocks took equally long."""
         if self["blocks"] and self.card.sm_count:
             rounds = -(-self["blocks"] // self.card.sm_count)
             return self["blocks"] / (rounds * self.card.sm_count)
-        return self["sm_efficiency"] or 1.0
+        return 1.0
 
     @property
-    def slots_filled(self) -> float:
-        """The share of its room for blocks that the grid fills, on an SM that has any."""
-        if self["waves"]:
-            return min(1.0, self["waves"] / self.sms_used)
-        return share(self["achieved_occupancy"], self["theoretical_occupancy"]) or 1.0
-
-    # Seconds for which something holds it up: as long as that unit is busy, or as long as warps wait for it.
+    def sms_active(self) -> float:
+        return self["sm_efficiency"] or self.sms_used
 
     @property
-    def memory_seconds(self) -> float:
-        waiting = self["stall_memory_dependency"] + self["stall_memory_throttle"]
-        l1 = max(self["l1_busy"] - self.shared_busy, self._per_sm_cycle(self.all_sectors / 4))
-        return self.working * min(1.0, max(waiting, self.dram_busy, self["l2_busy"], l1))
+    def occupancy(self) -> float:
+        """The share of an active SM's warp slots that are filled. It is 1 if nothing is known of it."""
+        filled = min(1.0, self["waves"] / self.sms_used) if self["waves"] else 1.0
+        return self["achieved_occupancy"] or self["theoretical_occupancy"] * filled or 1.0
 
     @property
-    def shared_seconds(self) -> float:
-        waiting = self["sass_stall_mio_throttle"] + self["sass_stall_short_scoreboard"]
-        return self.working * max(share(self.shared_busy, self.sms_used), share(waiting, self["sass_time"]))
-
-    @property
-    def latency_share(self) -> float:
-        """The share of its time that more warps could fill. With no counters, it is taken to be half."""
-        return 1 - self.busiest if self.has("stall_memory_dependency") else 0.5 * (1 - self.busiest)
+    def occupancy_limit(self) -> str | None:
+        """The cause that keeps more warps off its SMs, if there is one."""
+        if self.has("waves"):
+            if self["waves"] < 0.9:
+                return "too_few_blocks"
+        elif self["achieved_occupancy"] and self["achieved_occupancy"] < 0.6 * self["theoretical_occupancy"]:
+            return "too_few_blocks"
+        if not 0 < self["theoretical_occupancy"] < 1:
+            return None
+        if self.has("blocks_by_slots"):
+            return LIMITS[min(LIMITS, key=self.__getitem__)]
+        # Without the block size, registers are taken for the limit if the resident threads use most of them.
+        if self["theoretical_occupancy"] * self["registers"] > 0.75 * _REGISTERS_PER_THREAD_SLOT:
+            return "occupancy_registers"
+        return "occupancy_shared_memory" if self["shared_memory_bytes"] else "occupancy_block_size"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
@@ -16,11 +16,15 @@ class SourceLines:
     rows: pd.DataFrame
     """lines.parquet: a row per case, file, line and metric."""
     texts: dict[str, str]
+    _tables: dict[str, pd.DataFrame] = field(default_factory=dict, init=False, compare=False)
 
     def of_case(self, case_id: str) -> pd.DataFrame:
         """A row for each (file, line), and a column for each metric that is not zero throughout."""
-        own = self.rows[self.rows["case_id"] == case_id]
-        return own.groupby(["file", "line", "metric"])["value"].sum().unstack("metric", fill_value=0.0)
+        if case_id not in self._tables:
+            own = self.rows[self.rows["case_id"] == case_id]
+            sums = own.groupby(["file", "line", "metric"])["value"].sum()
+            self._tables[case_id] = sums.unstack("metric", fill_value=0.0)
+        return self._tables[case_id]
 
     def code(self, file: str, line: int) -> str | None:
         lines = self.texts.get(file, "").split("\n")

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from slurmbench._analysis import words
 from slurmbench._analysis.diagnoses import Diagnosis, figures, in_a_sentence
 from slurmbench._analysis.explain import Explanation
-from slurmbench._analysis.explain.estimate import CONTRARY
+from slurmbench._analysis.explain.evidence import CONTRARY
 from slurmbench._analysis.findings.statement import Statement
 from slurmbench._analysis.parts import Part
 
