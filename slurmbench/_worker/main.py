@@ -122,7 +122,8 @@ class Server:
         return result
 
     def _ceilings(self, on_gpu: bool) -> Ceilings | None:
-        if self.state.code.has("flops") and (self.machine.has_context or not on_gpu):
+        counted = self.state.code.has("flops") or self.state.code.has("bytes")
+        if counted and (self.machine.has_context or not on_gpu):
             with contextlib.suppress(torch.cuda.OutOfMemoryError):
                 return self.machine.ceilings(
                     self.machine.gpu if on_gpu and self.machine.gpu else self.machine.cpu
