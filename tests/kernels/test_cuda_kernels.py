@@ -19,7 +19,10 @@ from slurmbench._model.errors import Unsupported
 pytestmark = pytest.mark.gpu
 
 ATTENTION = [each for each in CUDA if each.workload == "attention"]
-ANY_HEADS = ("cuda/decode", "cuda/hopper")  # take kv_heads and q_len
+TAKERS = {
+    "kv_heads": ("cuda/decode", "cuda/hopper", "cuda/tensor_core"),
+    "q_len": ("cuda/decode", "cuda/hopper"),
+}
 ODD_SETTINGS = [
     find("cuda/tiled_thread").changed({"tile": 1}),
     find("cuda/tiled_block").changed({"tile": 7}),
@@ -74,8 +77,11 @@ def test_a_wide_head_and_more_heads_than_a_grids_y_holds(kernel):
     )
 
 
-@pytest.mark.parametrize("kernel", [each for each in ATTENTION if each.name not in ANY_HEADS], ids=str)
-@pytest.mark.parametrize("axis", ["kv_heads", "q_len"])
+@pytest.mark.parametrize(
+    ("kernel", "axis"),
+    [(each, axis) for axis, takers in TAKERS.items() for each in ATTENTION if each.name not in takers],
+    ids=str,
+)
 def test_grouped_heads_and_short_queries_are_skipped(kernel, axis):
     point = attention((1, 2, 8, 8), "float16", "causal") | {axis: 1}
     with pytest.raises(Unsupported, match=f"needs {axis} to equal"):

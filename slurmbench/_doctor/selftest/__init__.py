@@ -17,7 +17,8 @@ from slurmbench._store.history import History, list_files
 from slurmbench._store.run import Run
 
 TIMER, RANKS = "timer", "ranks"
-CONFIGS = [Path(__file__).with_name(f"{name}.yaml") for name in (TIMER, "attention", "matmul", RANKS)]
+_KERNELS = ("attention", "ragged", "paged", "matmul")
+CONFIGS = [Path(__file__).with_name(f"{name}.yaml") for name in (TIMER, *_KERNELS, RANKS)]
 # The GPU's clock may tick only once a microsecond, and CUDA events read a few microseconds over.
 ALLOWED_US, ALLOWED_SHARE = 10, 0.01
 ALLOWED_RANKS_SHARE = 0.05  # the collective itself takes some of it
