@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 from benchmarks.mutants.corpus import ORIGINAL, Entry, Variant, read_corpus, variants_of
-from benchmarks.mutants.summary import CAUGHT, LEFT_OUT, NO_VERDICT, Row, read_rows, summarise
+from benchmarks.mutants.summary import CAUGHT, LEFT_OUT, Row, is_judged, read_rows, summarise
 from benchmarks.mutants.trial import COLUMNS, Trial
 
 ORACLE_COLUMNS = ("equivalent", "differs", "error", "assert_close")
@@ -37,11 +37,6 @@ def parse_arguments() -> argparse.Namespace:
     if arguments.survivors and not arguments.earlier:
         parser.error("--survivors needs --earlier")
     return arguments
-
-
-def is_judged(row: Row) -> bool:
-    """A row that still waits for the sanitizer has no final verdict."""
-    return row["status"] not in NO_VERDICT and "unsanitized" not in row["flags"].split()
 
 
 def same_variants(rows: dict[tuple[str, str], Row], entry: Entry, variants: list[Variant]) -> dict[str, Row]:

@@ -17,13 +17,19 @@ LEFT_OUT = ("yes", "unbuilt")  # values of `equivalent`
 WARNINGS = {"fragile", "warp_race", "imprecise"}
 
 
+def is_judged(row: Row) -> bool:
+    """A run that was cut off leaves rows that the sanitizer never reached, and those have no verdict."""
+    waiting = "unsanitized" in row["flags"].split() and "compute-sanitizer" not in row["detail"]
+    return row["status"] not in NO_VERDICT and not waiting
+
+
 def read_rows(*files: Path) -> dict[tuple[str, str], Row]:
     rows: dict[tuple[str, str], Row] = {}
     for path in files:
         with path.open(newline="", encoding="utf-8") as file:
             for row in csv.DictReader(file):
                 key = row["kernel"], row["variant"]
-                if key not in rows or row["status"] not in NO_VERDICT or row["equivalent"] in LEFT_OUT:
+                if key not in rows or is_judged(row) or row["equivalent"] in LEFT_OUT:
                     rows[key] = row
     return rows
 
@@ -38,7 +44,7 @@ def _caught(rows: list[Row]) -> str:
 
 def summarise(rows: list[Row]) -> Iterator[str]:
     originals = {row["kernel"]: row for row in rows if row["variant"] == ORIGINAL}
-    judged = [row for row in originals.values() if row["status"] not in NO_VERDICT]
+    judged = [row for row in originals.values() if is_judged(row)]
     refused = [row for row in judged if row["status"] != "ok"]
     missing = len(originals) - len(judged)
     yield f"Right kernels refused: {len(refused)} of {len(judged)}; {missing} more got no verdict"
@@ -63,6 +69,7 @@ def summarise(rows: list[Row]) -> Iterator[str]:
         row
         for row in mutants
         if row["equivalent"] == "no"
+        and is_judged(row)
         and row["status"] in (*CAUGHT, "ok", "unchecked")
         and originals[row["kernel"]]["status"] == "ok"
     ]
