@@ -78,7 +78,7 @@ def _winner(catalog: Catalog, metric: Metric) -> Winner | Replaced:
     # What a variant prepared from the weights would have to be prepared again after each of their updates.
     usable = [
         each
-        for each in catalog.usable({"layout"})
+        for each in catalog.usable()
         if Flag.PREPARED not in each.flags or each.direction is Direction.FORWARD
     ]
     best: dict[tuple[str, str], Measured] = {}

@@ -15,15 +15,15 @@ from slurmbench._script.calls import ATTENTION, FUNCTIONS
 FOLDER = KERNELS / "attention"
 
 
-def axes_of(samples: Sequence[CapturedCall]) -> dict[str, Any] | None:
-    """The axes that the built-in kernels read, or None if these calls are not what they compute."""
+def axes_of(samples: Sequence[CapturedCall]) -> dict[str, Any]:
+    """The axes that the built-in kernels read. There are none if these calls are not what they compute."""
     first = samples[0]
     if (
         first.form["target"] != ATTENTION
         or first.is_random
         or list(first.inputs) != ["query", "key", "value"]
     ):
-        return None
+        return {}
     call = ast.parse(f"f({first.form['arguments']})", mode="eval").body
     assert isinstance(call, ast.Call)
     nodes = dict(zip(FUNCTIONS[ATTENTION].split(), call.args, strict=False))
@@ -33,7 +33,7 @@ def axes_of(samples: Sequence[CapturedCall]) -> dict[str, Any] | None:
     }
     scale = given.get("scale")
     if "scale" in nodes and ("scale" not in given or scale == 0):  # a negative number is no constant
-        return None
+        return {}
     for sample in samples:
         q, k, v = (each["shape"] for each in sample.inputs.values())
         dtypes = {each["dtype"] for each in (*sample.inputs.values(), *sample.outputs)}
@@ -43,7 +43,7 @@ def axes_of(samples: Sequence[CapturedCall]) -> dict[str, Any] | None:
             # With fewer queries than keys, PyTorch's causal mask is not the same as ours.
             or (given.get("is_causal") and q[2] != k[2])
         ):
-            return None
+            return {}
     return {"mask": ["causal" if given.get("is_causal") else "none"]} | (
         {"scale": float(scale)} if scale else {}
     )

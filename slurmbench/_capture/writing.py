@@ -52,7 +52,7 @@ def write_operation(folder: Path, name: str, samples: list[CapturedCall], script
         "tensors": ", ".join(first.inputs),
     }
     facts["gradients"] = [name for name in first.inputs if any(name in each.gradients for each in samples)]
-    facts["axes"] = axes = attention.axes_of(samples) if first.device == "cuda" else None
+    facts["axes"] = axes = attention.axes_of(samples) if first.device == "cuda" else {}
     facts["kernels"] = kernels = attention.kernels_for(samples) if axes else {}
     facts["tf32"] = _uses_tf32(first)
     if kernels:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Mapping, Set
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -45,7 +45,7 @@ class Catalog:
         self.measured = self._read(results)
 
     def _read(self, results: Path) -> list[Measured]:
-        """The fastest first. Of a variant with revisions, only the last one counts."""
+        """The `ok` cases, the fastest first. Of a variant with revisions, only the last revision counts."""
         workload, found = self.plan.workload, []
         costs: dict[str, float] = {}
         last = {name: own[-1].same_as or own[-1].name for name, own in self.plan.revisions.items()}
@@ -75,9 +75,9 @@ class Catalog:
         best = {each.case.contest: each for each in reversed(found)}
         return sorted(found, key=lambda each: best[each.case.contest].time_ms)
 
-    def usable(self, overrides: Set[str] = frozenset()) -> list[Measured]:
-        """The cases that are safe anywhere, and solve the problem as it is posed but for these axes."""
-        return [e for e in self.measured if e.case.override.keys() <= overrides and not e.flags & UNSAFE]
+    def usable(self) -> list[Measured]:
+        """The cases that are safe anywhere, and solve the problem as it is posed, with no override."""
+        return [e for e in self.measured if not e.case.override and not e.flags & UNSAFE]
 
     def cases_of(self, variant: str | None, point: Mapping[str, object]) -> list[Measured]:
         if variant is None:
