@@ -22,7 +22,7 @@ from slurmbench._workload.tensors import glimpse
 
 @dataclass
 class FirstStep:
-    """Samples of its tensors, by kind: the loss, the gradients, or the model's outputs."""
+    """Samples of the first step's tensors, by kind: the loss, the gradients, or the model's outputs."""
 
     parts: dict[str, list[Tensor]] = field(default_factory=dict)
     dtypes: set[torch.dtype] = field(default_factory=set)
@@ -71,7 +71,7 @@ def _recording(found: FirstStep, script: Script) -> Iterator[None]:
     backward = torch.autograd.backward
 
     def noting_loss(tensors: Any, *arguments: Any, **keywords: Any) -> None:
-        if torch._C._current_graph_task_id() == -1:  # else it is checkpointing's, within the script's own
+        if torch._C._current_graph_task_id() == -1:  # checkpointing starts inner passes, which have no loss
             found.add("the loss", tensors)
         backward(tensors, *arguments, **keywords)
 

@@ -39,18 +39,20 @@ class Trial:
             tuple(self.facts),
             {i: "it took no call of the script" for i, each in self.facts.items() if not each.calls},
         )
+        speedups: dict[int, float] = {}  # of the step, with each replacement alone
         if len(self.kept) > 1:
             alone = yield from in_turns(
                 self.script, self.replacements, [(), *((index,) for index in self.kept)]
             )
-            for index in self.kept:
-                self.facts[index].step_ms = alone[()].median_ms / alone[index,].speedup(alone[()])
+            speedups = {index: alone[index,].speedup(alone[()]) for index in self.kept}
             self.kept = self._without(self.kept, {i: _slower(alone[i,], alone[()]) for i in self.kept})
             yield from self._choose_among_nested()
         timed = yield from in_turns(self.script, self.replacements, [(), self.kept])
         self.before, self.after = timed[()], timed[self.kept]
         if len(self.kept) == 1:
-            self.facts[self.kept[0]].step_ms = self.before.median_ms / self.after.speedup(self.before)
+            speedups[self.kept[0]] = self.after.speedup(self.before)
+        for index, speedup in speedups.items():
+            self.facts[index].step_ms = self.before.median_ms / speedup
         if slower := _slower(self.after, self.before):
             self.kept, self.after = self._without(self.kept, dict.fromkeys(self.kept, slower)), self.before
         yield from step_with(self.script, self.replacements, self.kept)
@@ -153,7 +155,7 @@ def _slower(timed: Timed, before: Timed) -> str:
 
 
 def _predicted(step_ms: float, replaced: Sequence[Replaced]) -> float | None:
-    """The rest of the step stays as it is, and each replaced call takes its kernel's time."""
+    """The speedup if each replaced call takes its kernel's time, and the rest of the step stays as it is."""
     if any(each.before_ms is None for each in replaced):
         return None
     rest_ms = step_ms - sum(each.before_ms or 0 for each in replaced)

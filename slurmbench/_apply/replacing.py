@@ -108,7 +108,7 @@ class Replacements:
             self._patches.enter_context(patched(kind, "forward", self._counting(kind.forward)))
 
     def _counting(self, forward: Function) -> Function:
-        """A function belongs to the model while one of the model's modules is running."""
+        """Wraps a forward method to note that the model is running, since only then are functions replaced."""
 
         @functools.wraps(forward)
         def counted(module: torch.nn.Module, /, *arguments: Any, **keywords: Any) -> Any:
@@ -247,7 +247,7 @@ def _checked(
     is_tuple, is_none = isinstance(result, tuple), [each is None for each in as_tuple(result)]
 
     def run(tensors: list[Tensor]) -> Any:
-        if autocast:  # it was measured without, and casts for itself
+        if autocast:  # the variant was measured without autocast, and casts for itself
             torch.set_autocast_enabled(device.type, False)
         try:
             returned = function(
@@ -278,7 +278,7 @@ def _require_agreement(
 
 
 def rounding_limit(dtypes: Sequence[torch.dtype]) -> float:
-    """On the relative distance between two right answers. TF32 is as exact as float16."""
+    """The limit on the relative distance between two right answers. TF32 is as exact as float16."""
     with contextlib.suppress(RuntimeError):  # it raises if TF32 was set through the newer switches
         if torch.get_float32_matmul_precision() == "highest":
             return ROUNDING * max(map(tolerance_of, dtypes))
@@ -307,7 +307,7 @@ def _layout(values: Any, tensors: list[Tensor]) -> tuple[Any, ...]:
 
 
 def _state(module: torch.nn.Module) -> list[Any]:
-    """Its parameters and buffers, found more quickly than by `parameters()`."""
+    """A module's parameters and buffers, found more quickly than by `parameters()`."""
     found: list[Any] = [*module._parameters.values(), *module._buffers.values()]
     for part in module._modules.values():
         if part is not None:

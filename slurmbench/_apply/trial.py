@@ -14,8 +14,8 @@ from slurmbench._model.stats import median_interval
 from slurmbench._script.steps import Script, ScriptStep, Steps
 
 LEAST_ROUNDS, MOST_ROUNDS = 8, 60
-SECONDS = 1.5  # for each state, after which the rounds end
-PRECISION = 0.005  # or once the interval of each speedup is within this share of it
+# The rounds end once each state has had these seconds, or once each speedup is known to within PRECISION.
+SECONDS, PRECISION = 1.5, 0.005
 Chosen = tuple[int, ...]  # which winners are in use
 
 
@@ -31,7 +31,7 @@ class Timed:
         return statistics.median(self.ms)
 
     def speedups(self, before: Timed) -> list[float]:
-        """Round by round, so that a drift in the machine's speed cancels."""
+        """The speedup in each round, so that a drift in the machine's speed cancels."""
         return [theirs / own for theirs, own in zip(before.ms, self.ms, strict=True)]
 
     def speedup(self, before: Timed) -> float:
@@ -41,7 +41,7 @@ class Timed:
 def in_turns(
     script: Script, replacements: Replacements, states: Sequence[Chosen]
 ) -> Steps[dict[Chosen, Timed]]:
-    """The first state is the one to compare with."""
+    """Times a step in each state, round after round. The others are compared with the first state."""
     found, on_gpu = {state: Timed() for state in states}, script.device.type == "cuda"
     for number in range(MOST_ROUNDS):
         # In a new order each time, so that what a script does every few steps favours no state.
@@ -61,7 +61,7 @@ def in_turns(
 
 
 def step_with(script: Script, replacements: Replacements, state: Chosen) -> Steps[ScriptStep]:
-    """A step in this state. If the script starts again meanwhile, it defines its classes anew."""
+    """Makes a step in this state. A script that starts again defines new classes, which are replaced too."""
     script.on_model = lambda: replacements.use(state)
     replacements.use(state)
     while not (step := (yield)).whole:

@@ -122,7 +122,7 @@ def _profile(script: Script, observer: Observer) -> Steps[dict[str, Group]]:
 
 
 class _Sampler:
-    """Keeps the first call at each point. A point's room on disk goes by its share of the time."""
+    """Keeps the first call at each point. Each gets a share of the disk like its share of the time."""
 
     def __init__(self, groups: dict[str, Group], max_bytes: int) -> None:
         self.groups = {key: group for key, group in groups.items() if group.time_ms and not group.reason}

@@ -35,7 +35,7 @@ MOST_PARTS = 8
 
 @dataclass(eq=False)
 class Node:
-    """One call. It holds no tensors."""
+    """One call of a module or a function. It holds no tensors."""
 
     number: int
     name: str
@@ -60,7 +60,7 @@ class Node:
         return [self.parent, *self.parent.callers] if self.parent else []
 
 
-# It is told of a call that is about to be made, and may return a function to be given the result.
+# A listener is told of a call that is about to be made, and may return a function to be given the result.
 Listener = Callable[[Node, Target, Call], Callable[[Any], None] | None]
 
 
@@ -201,7 +201,7 @@ def gradients_of(call: Call) -> list[str]:
 
 
 def _is_small(module: torch.nn.Module) -> bool:
-    """Whether it is one layer, or a few such as an MLP's."""
+    """Whether the module is one layer, or a few such as an MLP's."""
     parts = [part for child in module.children() for part in _unwrapped(child)]
     return len(parts) <= MOST_PARTS and not any(any(True for _ in part.children()) for part in parts)
 
@@ -211,7 +211,7 @@ def _unwrapped(module: torch.nn.Module) -> list[torch.nn.Module]:
 
 
 def _state(target: Target, call: Call) -> dict[str, Any]:
-    """What a pure function leaves as it is, by what it means if that changes."""
+    """The state that a pure function leaves alone. Each key is the reason to give if its value changes."""
     device = next(iter(call.tensors.values())).device
     generator = (
         torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator

@@ -102,7 +102,7 @@ def _layout(tensor: Tensor) -> dict[str, Any]:
 
 
 def _can_be_drawn(tensor: Tensor) -> bool:
-    """Whether normal values can stand in for it, as they cannot for indices or an additive mask."""
+    """Whether normal values can stand in for the tensor. They cannot for indices or an additive mask."""
     if not tensor.is_floating_point() or tensor.dtype.itemsize == 1 or not tensor.numel():
         return False
     return bool(tensor.detach().abs().max() < torch.finfo(tensor.dtype).max / 2)

@@ -29,7 +29,7 @@ _TEMPLATES.filters |= {
 
 
 def write_operation(folder: Path, name: str, samples: list[CapturedCall], script: str) -> None:
-    """`samples` has one call for each point."""
+    """Writes one operation's folder. `samples` has one call for each of its points."""
     folder.mkdir()
     calls: dict[str, Any] = {}
     for sample in samples:
@@ -69,7 +69,7 @@ def _uses_tf32(sample: CapturedCall) -> bool:
 
 
 def _label(sample: CapturedCall) -> str:
-    """The shapes of its first two tensors, such as 8x512x768_3072x768."""
+    """A name for the call from the shapes of its first two tensors, such as 8x512x768_3072x768."""
     shapes = ["x".join(map(str, each["shape"])) or "scalar" for each in sample.inputs.values()]
     label = "_".join(dict.fromkeys(shapes[:2]))
     return label if "x" in label else f"size{label}"  # YAML would read digits as a number

@@ -40,7 +40,10 @@ class _Settings(Section):
 def run_job(
     name: str, request: ScriptRequest, *, site: Path | None, settings: Sequence[str], local: bool
 ) -> ScriptReply:
-    """`name` is capture or apply. Raises SlurmbenchError, with the script's last lines, if the job fails."""
+    """Runs the job of the command `name`, which is capture or apply.
+
+    If the job fails, it raises SlurmbenchError with the script's last lines.
+    """
     parse_command(request.command)
     document = Document(parse("{slurm: {}}", name), name)
     if site:
@@ -89,7 +92,7 @@ def run_job(
 
 
 def _offers_gpus(asked: Slurm) -> bool:
-    """Whether the job's partition has any. sinfo marks the default one with a star."""
+    """Whether the job's partition has any GPUs. sinfo marks the default one with a star."""
     rows = slurm.table("sinfo", "--noheader", "--format=%P|%G", *slurm.cluster_flags(asked), columns=2)
     named = asked.partition.split(",") if asked.partition else None
     return any(

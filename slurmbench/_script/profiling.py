@@ -20,7 +20,8 @@ def profiled_step(device: torch.device) -> Steps[list[Any] | None]:
     activities = [ProfilerActivity.CPU, *([ProfilerActivity.CUDA] if device.type == "cuda" else [])]
     with profile(activities=activities) as profiler:
         step = yield
-    # A step ends inside ranges that this profiler opened. To close them under the next one corrupts memory.
+    # The step ended inside ranges that this profiler opened. Closing them while the next profiler runs
+    # corrupts memory, so one step passes first.
     yield
     if step.whole:
         return list(profiler.events() or ())

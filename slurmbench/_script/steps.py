@@ -58,8 +58,8 @@ class Script:
         self.command = command
         self.model: torch.nn.Module | None = None
         self.on_model: Callable[[], None] = lambda: None  # called when the script first calls its model
-        self._optimizer_steps = True  # until a whole run has shown that it never does
-        self._is_short = False  # it makes a single step
+        self._optimizer_steps = True  # False once the script has ended without an optimiser's step
+        self._is_short = False  # True if the script makes only one step
         self._optimizing = contextlib.ExitStack()
 
     @property
@@ -166,11 +166,11 @@ class Script:
                 self._end_step(result)
 
     def _before_optimizer(self, *_: Any) -> None:
-        """torch's own range is still open when the step ends, so a profiler would not record it."""
+        """Marks the optimiser's work for the profiler. torch's own mark closes too late to be recorded."""
         self._optimizing.enter_context(torch.autograd.profiler.record_function("Optimizer.step"))
 
     def _after_optimizer(self, optimizer: Any, *_: Any) -> None:
-        """Of several optimisers one is enough, as they take turns."""
+        """Ends the step. If the script has several optimisers, only the first one does."""
         self._optimizing.close()
         self._optimizer = self._optimizer or optimizer
         if optimizer is self._optimizer:
