@@ -133,7 +133,7 @@ def _attention(
 ) -> Tensor:
     queries, keys = query.shape[-2], key.shape[-2]
     rows = max(1, CHUNK_SCORES // max(1, query.shape[:-2].numel() * keys))
-    attend = functools.partial(
+    attend: Callable[..., Tensor] = functools.partial(
         torch.nn.functional.scaled_dot_product_attention, dropout_p=dropout_p, **options
     )
     if rows >= queries or query.is_meta or query.dtype != torch.float64:

@@ -23,7 +23,7 @@ LANGUAGE_MODELS: dict[str, tuple[str, dict[str, Any], tuple[int, int]]] = {
         {"hidden_size": 1024, "intermediate_size": 2816, "num_attention_heads": 8},
         (2, 1024),
     ),
-    "gpt2": ("gpt2", {}, (8, 1024)),
+    "gpt2": ("gpt2", {}, (16, 1024)),
 }
 Loss = Callable[[], Any]
 
@@ -49,7 +49,7 @@ def vision_model() -> tuple[torch.nn.Module, Loss]:
     """Its weights are float32, and it runs under autocast."""
     import timm  # type: ignore[import-not-found]
 
-    batch, sizes = (128, {}) if ON_GPU else (2, {"depth": 2, "embed_dim": 96})
+    batch, sizes = (256, {}) if ON_GPU else (2, {"depth": 2, "embed_dim": 96})
     with torch.device(DEVICE):
         model = timm.create_model("vit_base_patch16_224", **sizes)
         images, labels = torch.randn(batch, 3, 224, 224), torch.randint(1000, (batch,))

@@ -108,7 +108,7 @@ class Replacements:
             self._patches.enter_context(patched(kind, "forward", self._counting(kind.forward)))
 
     def _counting(self, forward: Function) -> Function:
-        """Wraps a forward method to note that the model is running, since only then are functions replaced."""
+        """Wraps a forward method to note that the model is running. Only then are functions replaced."""
 
         @functools.wraps(forward)
         def counted(module: torch.nn.Module, /, *arguments: Any, **keywords: Any) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 from torch._C._autograd import DeviceType
 
 from slurmbench._capture.observer import COMPILED, MARK, OWN_WORK, Node
-from slurmbench._script.profiling import gpu_time
+from slurmbench._script.profiling import gpu_time, range_names
 
 _BACKWARD = "autograd::engine::evaluate_function"
 _COMPILED = ("Torch-Compiled Region", "CompiledFunction")
@@ -36,7 +36,7 @@ def times_ms(events: Sequence[Any], nodes: Sequence[Node], on_gpu: bool) -> dict
     makers = {number: node for node in nodes for number in node.autograd if node.thread == nodes[0].thread}
     found: collections.defaultdict[Owner, float] = collections.defaultdict(float)
     on_host = [event for event in events if event.device_type == DeviceType.CPU]
-    ranges = {event.name for event in on_host}  # a named range is also drawn on the GPU's timeline
+    ranges = range_names(events)
     if on_gpu:  # the profiler's notes on its own overhead repeat the id, and the kernels, of their operator
         on_host = list({event.id: event for event in reversed(on_host) if event.kernels}.values())
     total, linked_ms = gpu_time(events), 0.0

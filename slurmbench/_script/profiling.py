@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch._C._autograd import DeviceType
+from torch._C._profiler import RecordScope
 from torch.profiler import ProfilerActivity, profile
 
 from slurmbench._script.steps import Steps
@@ -39,8 +40,14 @@ class GpuTime(NamedTuple):
         return self.running_ms + self.gaps_ms
 
 
+def range_names(events: Sequence[Any]) -> set[str]:
+    """The names of `record_function` ranges. They also appear on the GPU's timeline, like kernels."""
+    on_host = (event for event in events if event.device_type == DeviceType.CPU)
+    return {event.name for event in on_host if event.scope == RecordScope.USER_SCOPE.value}
+
+
 def gpu_time(events: Sequence[Any]) -> GpuTime:
-    ranges = {event.name for event in events if event.device_type == DeviceType.CPU}
+    ranges = range_names(events)
     spans = sorted(
         (event.time_range.start, event.time_range.end)
         for event in events

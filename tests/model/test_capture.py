@@ -10,6 +10,7 @@ from harness import QUICK, cli, measure, read_sweep, write
 from slurmbench._capture.samples import CapturedCall
 from slurmbench._capture.writing import write_operation
 from slurmbench._script import calls
+from slurmbench._script.profiling import range_names
 
 INFERENCE = """
     import sys, torch
@@ -50,6 +51,17 @@ LAYERS = """
         def forward(self, x, gain):
             return self.up(x).sigmoid() * gain + self.shift.float()
 """
+
+
+def test_an_operator_that_is_named_after_its_kernel_is_no_range():
+    """torch.compile records such an operator for each of its Triton kernels."""
+    with (
+        torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profiler,
+        torch.profiler.record_function("a range"),
+        torch._C._profiler._RecordFunctionFast("triton_poi_fused_add"),
+    ):
+        torch.ones(1)
+    assert range_names(profiler.events()) == {"a range"}
 
 
 def capture(folder, *words):
