@@ -17,6 +17,7 @@ from slurmbench._model.protocol import BuiltCase
 from slurmbench._model.records import AttemptStarted, Begin, Ranked, Record, Result, Stopped
 from slurmbench._model.status import TIMED, Status, StopReason
 from slurmbench._profile.counters import counter_pass
+from slurmbench._profile.repeats import traces_of
 from slurmbench._schedule import leaders
 from slurmbench._schedule.grid import batches
 from slurmbench._schedule.sanitizing import to_sanitize
@@ -163,7 +164,9 @@ class ShardAttempt:
             }
             wanted = timed - self._history.profiles.keys()
             cases = _for_replay(supervisor, [case for case in self._history.cases if case.case_id in wanted])
-            self.write(counter_pass(supervisor.start, cases, gpu, self._history.run.folder / PROFILES))
+            run = self._history.run
+            traces = traces_of(run, self._history.shard) if cases else {}
+            self.write(counter_pass(supervisor.start, cases, gpu, run.folder / PROFILES, traces))
 
     def has_work(self) -> bool:
         self._history.refresh()

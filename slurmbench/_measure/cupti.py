@@ -45,13 +45,17 @@ def build_receiver() -> Path:
     return cached(recipe).folder / "receiver.so"
 
 
+def loaded_cupti() -> ctypes.CDLL:
+    loaded = re.search(r"/.*/libcupti[^/\s]*", Path("/proc/self/maps").read_text())
+    if not loaded:
+        raise CuptiUnusable("this torch does not load libcupti")
+    return ctypes.CDLL(loaded[0])
+
+
 class Tracer:
     def __init__(self) -> None:
-        loaded = re.search(r"/.*/libcupti[^/\s]*", Path("/proc/self/maps").read_text())
-        if not loaded:
-            raise CuptiUnusable("this torch does not load libcupti")
         try:
-            self.cupti, self.receiver = ctypes.CDLL(loaded[0]), ctypes.CDLL(str(build_receiver()))
+            self.cupti, self.receiver = loaded_cupti(), ctypes.CDLL(str(build_receiver()))
         except (BuildError, OSError) as error:
             raise CuptiUnusable(str(error)) from None
         self.receiver.take.restype = c_size_t

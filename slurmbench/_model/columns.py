@@ -74,7 +74,7 @@ MESSAGES = (
     "graph_detail",
 )  # free text, which may quote a program's output
 
-# metrics.parquet. `source` is trace (the timing pass), compiler, ncu or nvprof; `launch` counts within it.
+# metrics.parquet. `source` is trace (the timing), compiler, cupti, ncu or nvprof; `launch` counts within it.
 METRIC_COLUMNS = {
     "case_id": "string",
     "source": "string",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import ClassVar
 
 from slurmbench._model.plan import Case, Plan
 from slurmbench._model.ranks import Seat
@@ -118,11 +119,17 @@ class Step:
 
 @dataclass(frozen=True)
 class Replay:
-    """What the replay program is given, pickled in a file."""
+    """What the replay program is given, pickled in its folder's FILE. It writes to PROGRESS there."""
+
+    FILE: ClassVar[str] = "replay"
+    PROGRESS: ClassVar[str] = "progress.jsonl"
 
     start: Start
     cases: list[BuiltCase]
     seconds: float = math.inf  # after about this long, the remaining cases are left to another process
+    # For CUPTI: the metrics, each with its other names, and the number of launches by case_id.
+    metrics: list[list[str]] = field(default_factory=list)
+    launches: dict[str, int] = field(default_factory=dict)
 
     def defers(self, taken: int, elapsed: float) -> bool:
         """Whether to stop after so many cases. A short remainder is not worth a process of its own."""

@@ -29,6 +29,7 @@ START_SECONDS = 120
 # A case is set up, warmed up and replayed, so it may take this many times measure.timeout.
 CALLS_PER_CASE = 3
 POLL_SECONDS = 0.5
+_REPLAY = [sys.executable, "-m", "slurmbench._worker.replay"]
 NCU_LOCK = "nsight-compute-lock"
 
 
@@ -41,6 +42,7 @@ class ProfilerRun:
     errors: dict[str, str] = field(default_factory=dict)
     deferred: str | None = None  # the first case that the process had no time for
     report: Path | None = None  # the .ncu-rep, where it is kept
+    values: dict[str, list[dict[str, float]]] = field(default_factory=dict)  # CUPTI's, by case and launch
 
     @cached_property
     def launches(self) -> list[KernelLaunch]:
@@ -78,44 +80,60 @@ def split_at_marks(
 
 
 def attempt(start: Start, profiler: Profiler, cases: list[BuiltCase], *, whole_program: bool) -> ProfilerRun:
+    """Runs the cases under ncu or nvprof."""
     plan = start.plan
     with tempfile.TemporaryDirectory(prefix="slurmbench-profile-") as scratch:
         folder = Path(scratch)
-        listed, progress = folder / "replay", folder / "progress.jsonl"
-        listed.write_bytes(
-            pickle.dumps(Replay(replace(start, context=not whole_program), cases, CHUNK_SECONDS))
-        )
-        progress.touch()
         tool = profiler.command(
             folder,
             whole_program=whole_program,
             cold=plan.measure.cache == "cold",
             clock_control=plan.profile.clock_control,
         )
-        replay = [sys.executable, "-m", "slurmbench._worker.replay"]
         if whole_program:
-            command = [*replay, "command", str(listed), *tool]
+            command = [*_REPLAY, "command", scratch, *tool]
         else:
-            command = [*tool, *replay, "profile", str(listed), str(progress)]
-        with spawn(command, env=_environment(folder), stdin=subprocess.DEVNULL) as process:
-            ending = _watch(process, progress, CALLS_PER_CASE * plan.measure.timeout)
-        result = ProfilerRun(Output.load(*sorted(folder.glob("*.log"))), ending)
+            command = [*tool, *_REPLAY, "profile", scratch]
+        result = _run(
+            command, Replay(replace(start, context=not whole_program), cases, CHUNK_SECONDS), folder
+        )
         if profiler.reports and (folder / REPORT).is_file():
             with contextlib.suppress(OSError):  # a full disk costs the lines, and not the counters
                 result.report = keep_report(folder / REPORT, profiler.reports)
-        # The last piece is empty, or a line that a crash cut short.
-        events = [json.loads(line) for line in progress.read_text(encoding="utf-8").split("\n")[:-1]]
-    for event in events:
-        if event["event"] == "begin":
-            result.begun.append(event["case_id"])
-        elif event["event"] == "done":
-            result.done.add(event["case_id"])
-        elif event["event"] == "deferred":
-            result.deferred = event["case_id"]
-        else:
-            result.errors[event["case_id"]] = event["detail"]
-    if whole_program and not ending:
+    if whole_program and not result.ending:
         result.done = {built.case.case_id for built in cases}
+    return result
+
+
+def attempt_in_process(
+    start: Start, cases: list[BuiltCase], metrics: list[list[str]], launches: dict[str, int]
+) -> ProfilerRun:
+    """Runs the cases in a process that counts for itself. `launches` has each case's number, by case_id."""
+    replay = Replay(replace(start, context=True), cases, CHUNK_SECONDS, metrics, launches)
+    with tempfile.TemporaryDirectory(prefix="slurmbench-profile-") as scratch:
+        return _run([*_REPLAY, "count", scratch], replay, Path(scratch))
+
+
+def _run(command: list[str], replay: Replay, folder: Path) -> ProfilerRun:
+    progress = folder / Replay.PROGRESS
+    (folder / Replay.FILE).write_bytes(pickle.dumps(replay))
+    progress.touch()
+    with spawn(command, env=_environment(folder), stdin=subprocess.DEVNULL) as process:
+        ending = _watch(process, progress, CALLS_PER_CASE * replay.start.plan.measure.timeout)
+    result = ProfilerRun(Output.load(*sorted(folder.glob("*.log"))), ending)
+    # The last piece is empty, or a line that a crash cut short.
+    for event in map(json.loads, progress.read_text(encoding="utf-8").split("\n")[:-1]):
+        case_id = event["case_id"]
+        if event["event"] == "begin":
+            result.begun.append(case_id)
+        elif event["event"] == "done":
+            result.done.add(case_id)
+        elif event["event"] == "counted":
+            result.values[case_id] = event["values"]
+        elif event["event"] == "deferred":
+            result.deferred = case_id
+        elif event["event"] == "error":
+            result.errors[case_id] = event["detail"]
     return result
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,9 +12,11 @@ from slurmbench._model.errors import SlurmbenchError
 from slurmbench._model.plan import Case
 from slurmbench._model.protocol import BuiltCase, Start
 from slurmbench._model.records import Counters, GpuFacts
+from slurmbench._profile import in_process
 from slurmbench._profile.attempt import ProfilerRun, attempt
 from slurmbench._profile.readings import KernelLaunch
 from slurmbench._profile.records import with_counters, without_counters
+from slurmbench._profile.repeats import BLOCK, GRID, MANY_LAUNCHES, Trace
 from slurmbench._profile.source import add_lines, read_report
 from slurmbench._profile.tools import Profiler, choose
 
@@ -26,15 +28,29 @@ _UNKNOWN_METRIC = re.compile(r"Failed to find metric (?:regex:\^)?(\w+)")
 
 
 def counter_pass(
-    start: Start, cases: list[BuiltCase], gpu: GpuFacts, reports: Path | None = None
+    start: Start,
+    cases: list[BuiltCase],
+    gpu: GpuFacts,
+    reports: Path | None = None,
+    traces: Mapping[str, Trace] = {},
 ) -> Iterator[Counters]:
-    """A record for each of the cases, which run on the GPU. With profile.source, lines go to `reports`."""
+    """A record for each of the cases, which run on the GPU. With profile.source, lines go to `reports`.
+
+    `traces` has the launches that the timing saw, by case_id.
+    """
     ranks = start.plan.workload.ranks
     yield from (without_counters(each.case.case_id, _RANKS) for each in cases if ranks(each.case.problem) > 1)
     cases = [each for each in cases if ranks(each.case.problem) == 1]
     waiting = {built.case.case_id: built for built in cases}
     if not waiting or gpu.arch is None:
         return
+    if in_process.applies(start.plan.profile, gpu.arch):
+        for record in in_process.count_in_process(start, cases, traces):
+            del waiting[record.case_id]
+            yield record
+        if not waiting:
+            return
+    long_traces = {case_id: each for case_id, each in traces.items() if len(each.launches) >= MANY_LAUNCHES}
     try:
         profiler = choose(start.plan.profile, gpu.arch)
         if start.plan.profile.source and profiler.tool == "ncu":
@@ -43,12 +59,29 @@ def counter_pass(
             profiler.notes.append("no source lines: they need ncu")
         if not profiler.natives and not profiler.notes:
             return  # only metrics that the timing pass gives were asked for
-        for record in _profile(start, profiler, cases):
+        for record in _short_then_long(start, profiler, list(waiting.values()), long_traces):
             del waiting[record.case_id]
             yield record
     except (SlurmbenchError, OSError) as error:
         why = f"{error}. {getattr(error, 'tip', '')}".strip()
         yield from (without_counters(case_id, why) for case_id in waiting)
+
+
+def _short_then_long(
+    start: Start, profiler: Profiler, cases: list[BuiltCase], long_traces: Mapping[str, Trace]
+) -> Iterator[Counters]:
+    """Cases with many launches come last, so that no other waits for them.
+
+    Each has a process to itself, since ncu picks first launches over a whole process.
+    """
+    yield from _profile(start, profiler, [built for built in cases if built.case.case_id not in long_traces])
+    long = [(built, long_traces[built.case.case_id]) for built in cases if built.case.case_id in long_traces]
+    for built, trace in sorted(long, key=lambda pair: not pair[1].repeats_itself):
+        own = profiler
+        if profiler.tool == "ncu" and trace.repeats_itself:
+            natives = list(dict.fromkeys([*profiler.natives, GRID, BLOCK]))
+            own = replace(profiler, natives=natives, notes=[*profiler.notes, trace.note], repeats=trace)
+        yield from _profile(start, own, [built])
 
 
 def _profile(start: Start, profiler: Profiler, cases: list[BuiltCase]) -> Iterator[Counters]:
@@ -120,6 +153,13 @@ def _settle(
     """The records of the cases that this run settles, which are at least one. The rest are tried again."""
     complaints = result.output.complaints()
     found = result.launches_by_case(profiler.tool, whole_program=whole_program)
+    if profiler.repeats:
+        try:
+            found = {case_id: profiler.repeats.spread(launches) for case_id, launches in found.items()}
+        except SlurmbenchError as error:
+            return {
+                case_id: without_counters(case_id, "; ".join([str(error), *complaints])) for case_id in found
+            }
     profiler = _with_lines(start, result, profiler, found)
     records = {
         case.case_id: with_counters(case.case_id, found[case.case_id], profiler, complaints)

@@ -80,7 +80,7 @@ _NVPROF = {name: _any_of(name) for name in METRICS} | {
 }
 FORMULAS = {"ncu": _NCU, "nvprof": _NVPROF}
 # What weights a launch. nvprof gives no time beside counters, so it is asked for cycles.
-WEIGHT = {"ncu": "duration", "nvprof": "elapsed_cycles_sm"}
+WEIGHT = {"ncu": "duration", "cupti": "duration", "nvprof": "elapsed_cycles_sm"}
 
 
 def translate(launch: KernelLaunch, tool: str) -> KernelLaunch:

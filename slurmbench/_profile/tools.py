@@ -13,6 +13,7 @@ from slurmbench._model.errors import SlurmbenchError
 from slurmbench._model.metric_names import NVPROF_EVENTS, tool_of
 from slurmbench._model.settings import Profile
 from slurmbench._profile.portable import FORMULAS, WEIGHT
+from slurmbench._profile.repeats import Trace
 
 # The empty kernel that the replay program launches before each case.
 MARK = "slurmbench_mark"
@@ -30,12 +31,13 @@ _CHIPS = {
 
 @dataclass
 class Profiler:
-    tool: str  # ncu or nvprof
+    tool: str  # ncu, nvprof or cupti
     program: Path
     natives: list[str] = field(default_factory=list)  # what the tool is asked for
     counters: list[str] = field(default_factory=list)  # the portable metrics that these give
     notes: list[str] = field(default_factory=list)  # what was wanted and cannot be had
     reports: Path | None = None  # where ncu's reports are kept, if source lines are collected
+    repeats: Trace | None = None  # of a case whose repeated launches are replayed once
 
     def command(self, folder: Path, *, whole_program: bool, cold: bool, clock_control: str) -> list[str]:
         """The arguments before the program's. The logs go to `folder`, as *.log."""
@@ -59,10 +61,20 @@ class Profiler:
             *("--clock-control", clock_control),
             *("--cache-control", "all" if cold else "none"),
             *("--target-processes", "all" if whole_program else "application-only"),
-            # Under ncu a mark would cost as much as a real launch, so NVTX ranges tell the cases apart.
-            *([] if whole_program else ["--nvtx", "--kernel-name", f"regex:^(?!{MARK})"]),
+            *([] if whole_program else ["--nvtx", *self._launch_filter()]),
             *(_source_options(folder) if self.reports else []),
             *("--metrics", ",".join(self.natives)),
+        ]
+
+    def _launch_filter(self) -> list[str]:
+        # Under ncu a mark would cost as much as a real launch, so NVTX ranges tell the cases apart.
+        if not self.repeats:
+            return ["--kernel-name", f"regex:^(?!{MARK})"]
+        # The first launch of each kernel with each grid and block. The mangled name tells templates apart.
+        return [
+            *("--filter-mode", "per-launch-config"),
+            *("--kernel-name-base", "mangled"),
+            *("--kernel-id", f"::regex:^(?!.*{MARK}):1"),
         ]
 
 

@@ -1,7 +1,8 @@
-"""Calls each case once, for a profiler. REPLAY is a file with a pickled Replay.
+"""Calls each case for a profiler. FOLDER holds a pickled Replay, and gets a line for each step.
 
-replay profile REPLAY PROGRESS      a mark and one call of each case, between profiler start and stop
-replay command REPLAY PROFILER...   writes a command variant's files, and runs it under PROFILER
+replay profile FOLDER              a mark and one call of each case, between profiler start and stop
+replay count FOLDER                counts each case with CUPTI, in this process
+replay command FOLDER PROFILER...  writes a command variant's files, and runs it under PROFILER
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ import pickle
 import sys
 import time
 from collections.abc import Callable
+from ctypes import byref, c_void_p
 from pathlib import Path
 
 import torch
@@ -18,8 +20,10 @@ import torch
 from slurmbench._host.usercode import describe_exception
 from slurmbench._kernel.program import Program
 from slurmbench._measure import driver
+from slurmbench._measure.cupti import CuptiUnusable, loaded_cupti
 from slurmbench._model.heartbeat import Heartbeat
 from slurmbench._model.protocol import BuiltCase, Replay
+from slurmbench._worker.range_profiler import RangeProfiler, RangeProfilerError
 from slurmbench._worker.state import WorkerState
 
 Note = Callable[..., None]
@@ -60,6 +64,61 @@ def _profile(state: WorkerState, replay: Replay, note: Note) -> None:
         del bound
 
 
+def _count(state: WorkerState, replay: Replay, note: Note) -> None:
+    context, device = c_void_p(), torch.cuda.current_device()
+    l2_bytes = (
+        driver.attribute(driver.Attribute.L2_BYTES, device) if state.plan.measure.cache == "cold" else 0
+    )
+    evicting = torch.zeros(l2_bytes // 2, device="cuda")  # twice the L2's size
+    driver.call("cuCtxGetCurrent", byref(context))
+    try:
+        profiler = RangeProfiler(loaded_cupti(), context, device, replay.metrics)
+    except (CuptiUnusable, RangeProfilerError) as error:
+        note(replay.cases[0], "error", detail=str(error))
+        return
+    started, point = time.monotonic(), None
+    for taken, built in enumerate(replay.cases):
+        if replay.defers(taken, time.monotonic() - started):
+            return
+        if built.case.point != point:
+            point = built.case.point
+            state.forget()
+        note(built, "begin")
+        try:
+            note(built, "counted", values=_count_case(state, replay, built, profiler, evicting, note))
+        except Exception as error:
+            note(built, "error", detail=describe_exception(error, state.root))
+            return  # CUPTI or the GPU's context may be in any state now
+
+
+def _count_case(
+    state: WorkerState,
+    replay: Replay,
+    built: BuiltCase,
+    profiler: RangeProfiler,
+    evicting: torch.Tensor,
+    note: Note,
+) -> list[dict[str, float]]:
+    bound = state.bound(built)
+
+    def before() -> None:
+        note(built, "pass")  # the time limit is for each pass
+        bound.reset()
+        torch.cuda.synchronize()
+        driver.reset_persisting_lines()
+        evicting.sum()  # by reading, since lines that were written would count as the kernel's writes
+        torch.cuda.synchronize()
+
+    def call() -> None:
+        bound.call()
+        torch.cuda.synchronize()
+
+    with bound.kernel.active():
+        bound.reset()
+        call()
+        return profiler.count(before, call, replay.launches[built.case.case_id])
+
+
 def _run_command(state: WorkerState, built: BuiltCase, profiler: list[str]) -> None:
     """Only the program is under the profiler, and this process takes no CUDA context."""
     program = state.bound(built).kernel
@@ -69,16 +128,18 @@ def _run_command(state: WorkerState, built: BuiltCase, profiler: list[str]) -> N
 
 
 def main() -> None:
-    mode, file, *rest = sys.argv[1:]
-    replay: Replay = pickle.loads(Path(file).read_bytes())
+    mode, folder, *profiler = sys.argv[1:]
+    replay: Replay = pickle.loads(Path(folder, Replay.FILE).read_bytes())
 
-    def note(built: BuiltCase, event: str, **more: str) -> None:
-        with Path(rest[0]).open("a", encoding="utf-8") as progress:
+    def note(built: BuiltCase, event: str, **more: object) -> None:
+        with Path(folder, Replay.PROGRESS).open("a", encoding="utf-8") as progress:
             print(json.dumps({"case_id": built.case.case_id, "event": event, **more}), file=progress)
 
     state = WorkerState(replay.start, Heartbeat())
     if mode == "command":
-        _run_command(state, replay.cases[0], rest)
+        _run_command(state, replay.cases[0], profiler)
+    elif mode == "count":
+        _count(state, replay, note)
     else:
         _profile(state, replay, note)
 

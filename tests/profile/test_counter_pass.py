@@ -52,6 +52,17 @@ VARIANTS = """
             os.abort()
         return x + 0
 
+    graphs = {}
+
+    def in_a_graph(x):
+        if x.data_ptr() not in graphs:
+            graph = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(graph):
+                graphs[x.data_ptr()] = graph, x.neg().neg()
+        graph, y = graphs[x.data_ptr()]
+        graph.replay()
+        return y + 0
+
     def fails(x):
         raise ValueError("no luck")
 """
@@ -236,3 +247,25 @@ def test_a_failure_costs_only_its_own_case(on_gpu):
     assert [name for name, record in on_gpu.items() if not record["profiler"]] == ["crash", "error"]
     assert "under the profiler" in on_gpu["crash"]["profile_detail"]
     assert "no luck" in on_gpu["error"]["profile_detail"]
+
+
+@pytest.mark.gpu
+def test_cupti_counts_known_traffic_and_a_graph_gets_counters_too(tmp_path, monkeypatch):
+    shutil.copy(Path(__file__).with_name("traffic.cu"), tmp_path)
+    write(tmp_path, "copying.py", WORKLOAD)
+    write(tmp_path, "variants.py", VARIANTS)
+    variants = {
+        "known": {"sources": "traffic.cu"},
+        "graph": {"python": "variants.py:in_a_graph", "device": "cuda"},
+    }
+    config = {"workload": "copying.py", "grid": {"count": FLOATS}, "variants": variants, "profile": {}}
+    write(tmp_path, "c.yaml", config | {"measure": {"max_time": 0.1, "sanitize": False}})
+    monkeypatch.chdir(tmp_path)
+    slurmbench.collect(slurmbench.submit("c.yaml", local=True), wait=True)
+    rows = slurmbench.load().set_index("variant")
+    known, size = rows.loc["known"], 4 * FLOATS
+    assert known.profiler == "cupti", known.profile_detail
+    assert known[list(COUNTERS)].notna().all()
+    assert size * 0.98 < known.dram_read_bytes < 2 * size * 1.02  # the second copy may find its input in L2
+    assert known.shared_load_bank_conflicts == pytest.approx(31 * FLOATS // 32, rel=0.02)
+    assert rows.dram_read_bytes["graph"] > size * 0.98, rows.profile_detail["graph"]
