@@ -4,8 +4,6 @@
 // 256 wide are fused, and have a backward pass. Wider ones take two matrix products with the softmax
 // folded into them. TMA follows the tensors' strides, so a model's views need no copy.
 // Loses: runs on sm_90 alone, and on 16-bit inputs only.
-#include <limits.h>
-
 #include "hopper/entry.cuh"
 
 namespace {
@@ -18,10 +16,10 @@ hopper::Tensor tensor(const sb_tensor& given, const int64_t* strides) {
 
 hopper::Lengths lengths(const sb_call* call, int input) {
     const int64_t* shape = call->inputs[input].shape;
-    return {int(shape[0]), int(shape[2]), false};
+    return {int(shape[0]), int(shape[2])};
 }
 
-constexpr hopper::Format FORMAT = {tensor, lengths, INT_MAX};
+constexpr hopper::Format FORMAT = {tensor, lengths};
 
 }  // namespace
 

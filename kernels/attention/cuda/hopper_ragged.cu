@@ -2,6 +2,7 @@
 //
 // These are the kernels of hopper.cu. hopper/sequences.cuh explains how they find a sequence, and hopper/tile_list.cuh
 // how they share out work that is uneven.
+#define HOPPER_RAGGED
 #include "hopper/entry.cuh"
 
 namespace {
@@ -16,10 +17,10 @@ hopper::Tensor tensor(const sb_tensor& given, const int64_t* strides) {
 
 hopper::Lengths lengths(const sb_call* call, int input) {
     const sb_tensor& cumulative = call->inputs[CUMULATIVE_LENGTHS + input];
-    return {int(cumulative.shape[0]) - 1, int(call->inputs[input].shape[0]), true, static_cast<const int*>(cumulative.data)};
+    return {int(cumulative.shape[0]) - 1, int(call->inputs[input].shape[0]), static_cast<const int*>(cumulative.data)};
 }
 
-constexpr hopper::Format FORMAT = {tensor, lengths, hopper::MAX_FUSED_HEAD};
+constexpr hopper::Format FORMAT = {tensor, lengths};
 
 }  // namespace
 

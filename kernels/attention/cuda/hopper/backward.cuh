@@ -25,34 +25,33 @@ cudaError_t run_backward_as(const Job& job, const Gradients& d, Workspace& works
     const int blocks = job.q.heads * schedule.head_blocks;
     Scratch<S::QUERIES> scratch = {workspace.take<Statistics<S::QUERIES>>(blocks),
                                    workspace.take<Piece>(size_t(blocks) * S::PIECES), workspace.take<unsigned>(1)};
-    const Tensor k_parts = job.by_sequence(take_parts(d.k, splitting.parts, workspace));
-    const Tensor v_parts = job.by_sequence(take_parts(d.v, splitting.parts, workspace));
-    if (job.is_ragged()) list.runs = workspace.take<Run>(list.tiles / list.heads);
+    const Tensor k_parts = take_parts(d.k, splitting.parts, workspace);
+    const Tensor v_parts = take_parts(d.v, splitting.parts, workspace);
+    if (RAGGED) list.runs = workspace.take<Run>(list.tiles / list.heads);
     if (planning) return cudaSuccess;
 
     if (!d.q.data) scratch.d_q_sums = nullptr;
     const float logit_scale = job.scale * float(M_LN2);
-    const Tensor d_out = job.by_sequence(d.out), d_k = job.by_sequence(d.k), d_v = job.by_sequence(d.v);
-    const PassArguments<S::QUERIES> pass = {job.by_sequence(job.out), d_out, job.by_sequence(d.q), {d_k, d_v},
+    const PassArguments<S::QUERIES> pass = {job.out, d.out, d.q, {d.k, d.v},
                                             {k_parts, v_parts}, job.log_sums, scratch, schedule.tiling, logit_scale,
-                                            d.q.data ? blocks : 0};
-    BackwardArguments<S> a = {{}, {}, {}, {}, {d_k, k_parts}, {d_v, v_parts}, schedule, scratch, job.scale, logit_scale};
-    if (!describe(a.q, job.by_sequence(job.q), S::QUERIES) || !describe(a.d_out, d_out, S::QUERIES) ||
-        !describe(a.k, job.by_sequence(job.k), GROUP_ROWS) || !describe(a.v, job.by_sequence(job.v), GROUP_ROWS))
+                                            d.q.data ? blocks * S::PIECES : 0};
+    BackwardArguments<S> a = {{}, {}, {}, {}, {d.k, k_parts}, {d.v, v_parts}, schedule, scratch, job.scale, logit_scale};
+    if (!describe(a.q, job.q, S::QUERIES) || !describe(a.d_out, d.out, S::QUERIES) ||
+        !describe(a.k, job.k, GROUP_ROWS) || !describe(a.v, job.v, GROUP_ROWS))
         return cudaErrorInvalidValue;
 
     cudaError_t error = cudaSuccess;
-    if (job.is_ragged())
+    if (RAGGED)
         error = launch_listing({schedule.tiling, list, job.is_causal() ? job.sm_count : 0, scratch.tiles_taken}, job.stream);
     if (error != cudaSuccess) return error;
     error = launch(prepare_backward<T, S::WIDTH, S::QUERIES>, pass, blocks, PASS_THREADS, 0, job.stream,
-                   job.is_ragged() ? EARLY : IN_ORDER);
+                   RAGGED ? EARLY : IN_ORDER);
     if (error != cudaSuccess) return error;
     error = launch(attention_backward<T, S>, a, std::min(list.tiles, job.sm_count), S::THREADS, S::SHARED_BYTES,
                    job.stream, EARLY);
-    const int adding_up = splitting.parts > 1 ? job.keys.blocks(ADDED_ROWS) * job.k.heads * 2 : 0;
-    if (error != cudaSuccess || pass.query_blocks + adding_up == 0) return error;
-    return launch(finish_backward<T, S::WIDTH, S::QUERIES>, pass, pass.query_blocks + adding_up, PASS_THREADS, 0, job.stream,
+    const int adding_up = splitting.parts > 1 ? job.keys.blocks(ADDED_ROWS) * job.k.heads * 2 * (S::WIDTH / PANEL) : 0;
+    if (error != cudaSuccess || pass.rounding_blocks + adding_up == 0) return error;
+    return launch(finish_backward<T, S::WIDTH, S::QUERIES>, pass, pass.rounding_blocks + adding_up, PASS_THREADS, 0, job.stream,
                   EARLY);
 }
 

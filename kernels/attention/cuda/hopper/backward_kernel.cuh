@@ -5,7 +5,7 @@
 // A thread block takes a tile of keys, and walks the blocks of queries that see it. Its warpgroups have three roles:
 // - The producer keeps TMA loading Q and dO.
 // - Two key consumers hold the tile's dK and dV in registers, and leave each block's dS in shared memory.
-// - The query consumer multiplies that by K, and has TMA add the result to dQ's sums in global memory.
+// - The query consumer multiplies that by K, and adds the result to dQ's sums in global memory.
 // Only rings join them, so they drift apart, and one's exponentials run beside the others' products.
 #pragma once
 
@@ -33,7 +33,7 @@ DEVICE void produce_backward(const BackwardArguments<S>& a) {
             prefetch_to_l2<S::WIDTH>(a.v, keys(group));
         }
         a.schedule.for_each_block(tile, [&](const QueryBlock& block) {
-            const Place queries = {tile.q_batch, tile.first_head + block.head, block.row};
+            const Place queries = {tile.q_batch, block.head, block.row};
             const uint32_t q_slot = q_ring.reserve(S::Q_BYTES + S::STATISTICS_BYTES), full = q_ring.full(q_slot);
             load<S::QUERIES, S::WIDTH>(S::q(q_slot), a.q, queries, full);
             load_bytes(S::statistics(q_slot), &a.scratch.statistics[block.index], S::STATISTICS_BYTES, full);
@@ -95,7 +95,13 @@ struct QueryConsumer {
 
     // Each warp sends its own rows, so the warps need no barrier between them.
     DEVICE void add(Piece& sums, const float (&d_q)[PANEL / 2]) const {
-        const uint32_t staging = S::piece() + warp * sizeof(Piece::Rows);
+        // Wide heads have twice the additions for each product, and waiting for TMA to take them would cost most.
+        if constexpr (S::WIDE) {
+#pragma unroll
+            for (int i = 0; i < PANEL / 2; i += 4) reduce_add(&sums.warps[warp][i / 4][lane()], d_q + i);
+            return;
+        }
+        const uint32_t staging = S::staging() + warp * sizeof(Piece::Rows);
         await_store_reads();
 #pragma unroll
         for (int i = 0; i < PANEL / 2; i += 4)

@@ -47,7 +47,7 @@ struct RowBlock {
 // last to the first: L2 still holds what the launch before ended with, and the next launch starts with the first.
 DEVICE RowBlock row_block(unsigned from_end, const Lengths& lengths, const Tensor& tensor, int size) {
     const unsigned index = lengths.blocks(size) * tensor.heads - 1 - from_end;
-    if (lengths.ragged) {
+    if (RAGGED) {
         const int number = index / tensor.heads, sequence = lengths.sequence_of(number, size);
         const Rows rows = lengths[sequence];
         const int block = number - lengths.first_block(sequence, size), row = rows.first + block * size;
@@ -69,18 +69,18 @@ struct PassArguments {
     Scratch<QUERIES> scratch;
     Tiling tiling;
     float logit_scale;
-    int query_blocks;  // of dQ's sums; 0 if it is not wanted
+    int rounding_blocks;  // the thread blocks of the last pass that take dQ
 };
 
 // K and V of a ragged batch may go on past its last sequence. The whole grid zeroes the gradients of those rows.
 DEVICE void zero_spare_rows(const Tensor& gradient, const Lengths& keys) {
-    if (!keys.ragged || !gradient.data) return;
-    const int used = keys[keys.sequences - 1].batch, row_chunks = gradient.row_chunks();
+    if (!gradient.data) return;
+    const int used = __ldg(keys.cumulative + keys.sequences), row_chunks = gradient.row_chunks();
     const size_t chunks = size_t(keys.rows - used) * gradient.heads * row_chunks, threads = size_t(gridDim.x) * PASS_THREADS;
     for (size_t i = size_t(blockIdx.x) * PASS_THREADS + threadIdx.x; i < chunks; i += threads) {
         const unsigned head = i / row_chunks;
         const int column = (i - size_t(head) * row_chunks) * CHUNK;
-        *gradient.chunk({keys.rows, int(head % gradient.heads), used + int(head / gradient.heads), column}) = {};
+        *gradient.chunk({0, int(head % gradient.heads), used + int(head / gradient.heads), column}) = {};
     }
 }
 
@@ -91,9 +91,11 @@ __global__ void __launch_bounds__(PASS_THREADS) prepare_backward(const __grid_co
     constexpr int ROUNDS = QUERIES / ROWS_AT_ONCE, SUMS = QUERIES * WIDTH / 4;
     allow_next_launch();
     if (blockIdx.x == 0 && threadIdx.x == 0) *a.scratch.tiles_taken = 0;
-    // So that this launch ends after the one that lists a ragged batch, which the next needs.
-    if (blockIdx.x == gridDim.x - 1) await_previous_launch();
-    for (const Tensor& gradient : a.key_gradients) zero_spare_rows(gradient, a.tiling.keys);
+    if (RAGGED) {
+        // So that this launch ends after the one that lists the sequences, which the next needs.
+        if (blockIdx.x == gridDim.x - 1) await_previous_launch();
+        for (const Tensor& gradient : a.key_gradients) zero_spare_rows(gradient, a.tiling.keys);
+    }
 
     const RowBlock rows = row_block(blockIdx.x, a.tiling.queries, a.d_out, QUERIES);
     if (rows.is_spare) return;
@@ -135,79 +137,65 @@ __global__ void __launch_bounds__(PASS_THREADS) prepare_backward(const __grid_co
     }
 }
 
-// A thread block scales and rounds one block of dQ. Of each piece a thread takes a chunk of two rows, which four lanes held.
+// A thread block scales and rounds one piece of dQ. A thread takes a chunk of two rows, which four lanes held.
 template <class T, int WIDTH, int QUERIES>
 DEVICE void round_query_gradient(const PassArguments<QUERIES>& a, unsigned index) {
     constexpr int PANELS = WIDTH / PANEL, PIECES = QUERIES / GROUP_ROWS * PANELS;
     constexpr int ROW_CHUNKS = PANEL / CHUNK, QUADS = WARP / 4;
     static_assert(PASS_THREADS == GROUP_WARPS * QUADS * ROW_CHUNKS);
-    const RowBlock rows = row_block(index, a.tiling.queries, a.d_q, QUERIES);
-    const int chunk = threadIdx.x % ROW_CHUNKS, quad = threadIdx.x / ROW_CHUNKS % QUADS;
+    const RowBlock rows = row_block(index / PIECES, a.tiling.queries, a.d_q, QUERIES);
+    const int piece = index % PIECES, chunk = threadIdx.x % ROW_CHUNKS, quad = threadIdx.x / ROW_CHUNKS % QUADS;
     const int warp = threadIdx.x / ROW_CHUNKS / QUADS;
-    const Piece* pieces = a.scratch.d_q_sums + size_t(rows.start.head * a.tiling.queries.blocks(QUERIES) + rows.number) * PIECES;
-    const auto place = [&](int piece) {
-        const int row = rows.start.row + piece / PANELS * GROUP_ROWS + warp * WARP_ROWS + quad;
-        return Place{rows.start.batch, rows.start.head, row, piece % PANELS * PANEL + chunk * CHUNK};
-    };
-    const auto is_inside = [&](Place at) { return at.row < a.d_q.rows && at.column < a.d_q.columns; };
+    Place at = rows.start;
+    at.row += piece / PANELS * GROUP_ROWS + warp * WARP_ROWS + quad, at.column = piece % PANELS * PANEL + chunk * CHUNK;
+    const size_t block = rows.start.head * a.tiling.queries.blocks(QUERIES) + rows.number;
     await_previous_launch();
+    if (at.row >= a.d_q.rows || at.column >= a.d_q.columns) return;
 
-    float4 sums[PIECES][4] = {};
+    uint32_t upper[4], lower[4];
 #pragma unroll
-    for (int piece = 0; piece < PIECES; ++piece)
-#pragma unroll
-        for (int i = 0; i < 4; ++i)
-            if (is_inside(place(piece))) sums[piece][i] = __ldca(&pieces[piece].warps[warp][chunk][4 * quad + i]);
-#pragma unroll
-    for (int piece = 0; piece < PIECES; ++piece) {
-        const float4* sum = sums[piece];
-        const auto upper = [&](int i) { return pack<T>(sum[i].x * a.logit_scale, sum[i].y * a.logit_scale); };
-        const auto lower = [&](int i) { return pack<T>(sum[i].z * a.logit_scale, sum[i].w * a.logit_scale); };
-        Place at = place(piece);
-        if (is_inside(at)) *a.d_q.chunk(at) = {upper(0), upper(1), upper(2), upper(3)};
-        at.row += QUADS;
-        if (is_inside(at)) *a.d_q.chunk(at) = {lower(0), lower(1), lower(2), lower(3)};
+    for (int i = 0; i < 4; ++i) {
+        const float4 sum = __ldca(&a.scratch.d_q_sums[block * PIECES + piece].warps[warp][chunk][4 * quad + i]);
+        upper[i] = pack<T>(sum.x * a.logit_scale, sum.y * a.logit_scale);
+        lower[i] = pack<T>(sum.z * a.logit_scale, sum.w * a.logit_scale);
     }
+    *a.d_q.chunk(at) = {upper[0], upper[1], upper[2], upper[3]};
+    at.row += QUADS;
+    if (at.row < a.d_q.rows) *a.d_q.chunk(at) = {lower[0], lower[1], lower[2], lower[3]};
 }
 
 constexpr int ADDED_ROWS = PASS_THREADS / (PANEL / CHUNK);
 
-// A thread block adds up the parts of dK or of dV, for some rows of a head that was split.
+// A thread block adds up the parts of dK or of dV, for some rows and one panel of a head that was split.
 template <class T, int WIDTH, int QUERIES>
 DEVICE void add_up_parts(const PassArguments<QUERIES>& a, unsigned index) {
     constexpr int PANELS = WIDTH / PANEL;
-    const Tensor &gradient = a.key_gradients[index % 2], &parts = a.parts[index % 2];
-    const RowBlock rows = row_block(index / 2, a.tiling.keys, gradient, ADDED_ROWS);
+    const Tensor &gradient = a.key_gradients[index / PANELS % 2], &parts = a.parts[index / PANELS % 2];
+    const RowBlock rows = row_block(index / PANELS / 2, a.tiling.keys, gradient, ADDED_ROWS);
     const int count = a.tiling.splitting.parts_for(a.tiling.queries.length(rows.sequence));
     Place at = rows.start;
-    at.row += threadIdx.x / (PANEL / CHUNK), at.column = threadIdx.x % (PANEL / CHUNK) * CHUNK;
-    const auto has_panel = [&](int panel) { return at.column + panel * PANEL < gradient.columns; };
+    at.row += threadIdx.x / (PANEL / CHUNK), at.column = index % PANELS * PANEL + threadIdx.x % (PANEL / CHUNK) * CHUNK;
     await_previous_launch();
-    if (count == 1 || !gradient.data || at.row >= gradient.rows) return;
+    if (count == 1 || !gradient.data || at.row >= gradient.rows || at.column >= gradient.columns) return;
 
-    float sums[PANELS][CHUNK] = {};
+    float sum[CHUNK] = {};
+    uint4* const to = gradient.chunk(at);
+    const uint4* from = parts.chunk({at.batch, at.head * count, at.row, at.column});
 #pragma unroll 2
-    for (int i = 0; i < count; ++i) {
-        const uint4* first = parts.chunk({at.batch, at.head * count + i, at.row, at.column});
+    for (int i = 0; i < count; ++i, from += parts.strides.head / CHUNK) {
+        const uint4 part = __ldcg(from);
 #pragma unroll
-        for (int panel = 0; panel < PANELS; ++panel) {
-            const uint4 part = has_panel(panel) ? __ldcg(first + panel * PANEL / CHUNK) : uint4{};
-#pragma unroll
-            for (int j = 0; j < CHUNK; ++j) sums[panel][j] += float(reinterpret_cast<const T*>(&part)[j]);
-        }
+        for (int j = 0; j < CHUNK; ++j) sum[j] += float(reinterpret_cast<const T*>(&part)[j]);
     }
-#pragma unroll
-    for (int panel = 0; panel < PANELS; ++panel) {
-        const auto pair = [&](int j) { return pack<T>(sums[panel][j], sums[panel][j + 1]); };
-        if (has_panel(panel)) gradient.chunk(at)[panel * PANEL / CHUNK] = {pair(0), pair(2), pair(4), pair(6)};
-    }
+    const auto pair = [&](int j) { return pack<T>(sum[j], sum[j + 1]); };
+    *to = {pair(0), pair(2), pair(4), pair(6)};
 }
 
 // The first thread blocks take dQ, and the others dK and dV.
 template <class T, int WIDTH, int QUERIES>
-__global__ void __launch_bounds__(PASS_THREADS, 2) finish_backward(const __grid_constant__ PassArguments<QUERIES> a) {
-    if (blockIdx.x < a.query_blocks) round_query_gradient<T, WIDTH>(a, blockIdx.x);
-    else add_up_parts<T, WIDTH>(a, blockIdx.x - a.query_blocks);
+__global__ void __launch_bounds__(PASS_THREADS, 8) finish_backward(const __grid_constant__ PassArguments<QUERIES> a) {
+    if (blockIdx.x < a.rounding_blocks) round_query_gradient<T, WIDTH>(a, blockIdx.x);
+    else add_up_parts<T, WIDTH>(a, blockIdx.x - a.rounding_blocks);
 }
 
 }  // namespace hopper

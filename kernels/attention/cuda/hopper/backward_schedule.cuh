@@ -24,8 +24,7 @@ struct alignas(16) KeyTile {
 };
 
 struct QueryBlock {
-    int head;  // counted from the tile's first
-    int row;
+    int head, row;
     int index;               // in the scratch
     bool is_first, is_last;  // of its tile
 };
@@ -69,26 +68,15 @@ struct KeySchedule {
                 drawn.head};
     }
 
-    // From the last block to the first, with the heads inside. Tiles that start together then read the same queries
-    // at the same time, under a causal mask too, and so find them in L2.
     template <class Visit>
     DEVICE void for_each_block(const KeyTile& tile, Visit visit) const {
-        const int first_row = tile.first_row, first_index = tile.first_index, blocks = tile.blocks, heads = tile.heads;
-        const int count = heads * blocks;
-#ifdef ASCENDING
-        int head = 0, block = 0;
-#else
-        int head = 0, block = blocks - 1;
-#endif
+        const int count = tile.heads * tile.blocks, end_row = tile.first_row + tile.blocks * QUERIES;
+        int head = tile.first_head, row = tile.first_row, index = tile.first_index;
 #pragma unroll 1
         for (int i = 0; i < count; ++i) {
-            visit(QueryBlock{head, first_row + block * QUERIES, first_index + head * head_blocks + block, i == 0,
-                             i == count - 1});
-#ifdef ASCENDING
-            if (++block == blocks) block = 0, ++head;
-#else
-            if (++head == heads) head = 0, --block;
-#endif
+            visit(QueryBlock{head, row, index, i == 0, i == count - 1});
+            row += QUERIES, ++index;
+            if (row == end_row) row = tile.first_row, index += head_blocks - tile.blocks, ++head;
         }
     }
 
@@ -108,7 +96,7 @@ inline Splitting choose_splitting(const Job& job, int tile_keys, int block_queri
 #ifdef TUNING
     if (const char* parts = getenv("PARTS"); parts && atoi(parts)) return {atoi(parts), atoi(getenv("WHOLE"))};
 #endif
-    if (job.is_ragged()) {
+    if (RAGGED) {
         // The work is at least what it would be with even lengths. No whole tile may take longer than that.
         const double mean_blocks = double(job.q.rows) / sequences / block_queries;
         const double least = double(job.k.rows) / tile_keys * job.q.heads * mean_blocks / 2 / job.sm_count;
@@ -126,7 +114,7 @@ inline Splitting choose_splitting(const Job& job, int tile_keys, int block_queri
         // Tiles of all lengths pack well. Tiles of one length go in waves.
         double packed = (job.is_causal() ? share : ceil(share)) * (heads * mean + START_AND_END);
         // Tiles of all lengths also fall out of step, and L2 holds what two heads of each need, but no more.
-        if (job.is_causal() && share > 2 && heads > 2) packed *= 1.1;
+        if (job.is_causal() && share > 2 && heads > 2) packed *= 1.03;
         return std::max(packed, heads * longest + START_AND_END) + (parts > 1 ? share * ADDING_UP : 0);
     };
     int best = 1;

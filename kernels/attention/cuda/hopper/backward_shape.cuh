@@ -27,8 +27,8 @@ struct BackwardShape {
     static constexpr int Q_AT = V_AT + GROUPS * K_BYTES;
     static constexpr int DO_AT = Q_AT + Q_SLOTS * Q_BYTES;
     static constexpr int DS_AT = DO_AT + DO_SLOTS * Q_BYTES;
-    static constexpr int PIECE_AT = DS_AT + DS_SLOTS * GROUPS * DS_BYTES;
-    static constexpr int STATISTICS_AT = PIECE_AT + sizeof(Piece);
+    static constexpr int STAGING_AT = DS_AT + DS_SLOTS * GROUPS * DS_BYTES;
+    static constexpr int STATISTICS_AT = STAGING_AT + sizeof(Piece);
     static constexpr int K_RING_AT = STATISTICS_AT + Q_SLOTS * STATISTICS_BYTES;
     static constexpr int V_RING_AT = K_RING_AT + Ring<K_SLOTS>::BYTES;
     static constexpr int Q_RING_AT = V_RING_AT + Ring<1>::BYTES;
@@ -45,7 +45,7 @@ struct BackwardShape {
     static DEVICE uint32_t q(uint32_t slot) { return at(Q_AT + slot * Q_BYTES); }
     static DEVICE uint32_t d_out(uint32_t slot) { return at(DO_AT + slot * Q_BYTES); }
     static DEVICE uint32_t d_scores(uint32_t slot, int group) { return at(DS_AT + (slot * GROUPS + group) * DS_BYTES); }
-    static DEVICE uint32_t piece() { return at(PIECE_AT); }
+    static DEVICE uint32_t staging() { return at(STAGING_AT); }  // for dQ, or with wide heads for dK and dV
     // The statistics travel with Q, and the tile's description with K.
     static DEVICE uint32_t statistics(uint32_t q_slot) { return at(STATISTICS_AT + q_slot * STATISTICS_BYTES); }
     static DEVICE KeyTile& tile(uint32_t k_slot) { return shared_at<KeyTile>(at(TILES_AT + k_slot * sizeof(KeyTile))); }

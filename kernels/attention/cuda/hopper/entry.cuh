@@ -10,7 +10,6 @@ namespace hopper {
 struct Format {
     Tensor (*tensor)(const sb_tensor& shape, const int64_t* strides);
     Lengths (*lengths)(const sb_call* call, int input);  // of input 0, which is Q, or of input 1, which is K
-    int max_head_dim;
 };
 
 constexpr int COPY_THREADS = 256;
@@ -81,8 +80,8 @@ inline int enter(const sb_call* call, const Format& format, Pass pass, Workspace
     const int dtype = call->inputs[0].dtype, head_dim = given.q.columns;
     if (dtype != SB_FLOAT16 && dtype != SB_BFLOAT16)
         return sb_unsupported(call, "needs float16 or bfloat16, not %s", sb_text(call, "dtype"));
-    if (head_dim > format.max_head_dim)
-        return sb_unsupported(call, "needs head_dim up to %d, not %d", format.max_head_dim, head_dim);
+    if (RAGGED && head_dim > MAX_FUSED_HEAD)
+        return sb_unsupported(call, "needs head_dim up to %d, not %d", MAX_FUSED_HEAD, head_dim);
     if (pass == BACKWARD && head_dim > MAX_BACKWARD_HEAD)
         return sb_unsupported(call, "its backward pass needs head_dim up to %d, not %d", MAX_BACKWARD_HEAD, head_dim);
     if (given.q.all_rows() == 0 || given.k.all_rows() == 0) return sb_unsupported(call, "needs a query and a key");
@@ -90,7 +89,7 @@ inline int enter(const sb_call* call, const Format& format, Pass pass, Workspace
     // What the backward pass reads is taken from the workspace first, so both passes find it in the same place.
     Job job = given;
     for (Tensor* tensor : {&job.q, &job.k, &job.v, &job.out}) *tensor = in_chunks(*tensor, workspace);
-    if (attention::wants_backward(call)) job.log_sums = workspace.take_by_query(job.q, job.is_ragged());
+    if (attention::wants_backward(call)) job.log_sums = workspace.take_by_query(job.q);
     if (!are_aligned({job.q, job.k, job.v, job.out})) return sb_unsupported(call, "needs tensors aligned to 16 bytes");
     if (pass == FORWARD) {
         const auto run_forward = dtype == SB_FLOAT16 ? forward<half> : forward<nv_bfloat16>;

@@ -51,24 +51,24 @@ cudaError_t run_fused(const Job& job, Workspace& workspace, bool planning) {
     if (schedule.splits > 1) {
         out.batch *= schedule.splits;
         out = workspace.take_like(out);
-        a.log_sums = workspace.take_by_query(out, false);
+        a.log_sums = workspace.take_by_query(out);
     }
-    if (job.is_ragged()) {
+    if (RAGGED) {
         schedule.list.runs = workspace.take<Run>(schedule.list.tiles / schedule.list.heads);
         schedule.ragged_counter = workspace.take<unsigned>(1);
     }
     if (planning) return cudaSuccess;
 
     schedule.counter = next_counter();
-    if (!describe(a.q, job.by_sequence(job.q), GROUP_ROWS) || !describe(a.k, job.by_sequence(job.k), S::KEYS) ||
-        !describe(a.v, job.by_sequence(job.v), S::KEYS) || !describe(a.out, job.by_sequence(out), WARP_ROWS))
+    if (!describe(a.q, job.q, GROUP_ROWS) || !describe(a.k, job.k, S::KEYS) ||
+        !describe(a.v, job.v, S::KEYS) || !describe(a.out, out, WARP_ROWS))
         return cudaErrorInvalidValue;
     cudaError_t error = cudaSuccess;
-    if (job.is_ragged())
+    if (RAGGED)
         error = launch_listing({schedule.tiling, schedule.list, schedule.thread_blocks, schedule.ragged_counter}, job.stream);
     if (error != cudaSuccess) return error;
     error = launch(fused_attention<T, S>, a, schedule.thread_blocks, S::THREADS, S::SHARED_BYTES, job.stream,
-                   job.is_ragged() ? EARLY : IN_ORDER);
+                   RAGGED ? EARLY : IN_ORDER);
     if (error != cudaSuccess || schedule.splits == 1) return error;
 
     const MergeArguments merge = {static_cast<const uint4*>(out.data), a.log_sums.data, job.out, job.log_sums.data,

@@ -28,9 +28,8 @@ struct Workspace {
         return shape;
     }
 
-    QueryValues take_by_query(const Tensor& q, bool ragged) {
-        float* data = take<float>(q.all_rows());
-        return ragged ? QueryValues{data - q.rows, 1, q.rows} : QueryValues{data, q.heads * q.rows, q.rows};
+    QueryValues take_by_query(const Tensor& q) {
+        return {take<float>(q.all_rows()), RAGGED ? 1 : q.heads * q.rows, q.rows};
     }
 };
 
@@ -44,10 +43,8 @@ struct Job {
     cudaStream_t stream;
     QueryValues log_sums;  // if it has data, gets log2 of each query's sum of 2^(score * scale), for the backward pass
 
-    bool is_ragged() const { return queries.ragged; }
     bool is_causal() const { return mask.ahead < mask.behind; }
     int group_heads() const { return q.heads / k.heads; }  // the heads of Q that share one of K and V
-    Tensor by_sequence(const Tensor& tensor) const { return is_ragged() ? aligned_at_ends(tensor) : tensor; }
 };
 
 // A gradient that is not wanted has no data.

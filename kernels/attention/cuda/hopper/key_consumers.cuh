@@ -127,11 +127,12 @@ struct KeyWarp {
         ds_ring.publish(ds_slot);
     }
 
-    DEVICE void store(const Tensor (&tensors)[2], const KeyTile& tile, const Gradient& sum, float scale) const {
+    // The gradient leaves through the warp's rows of a panel in shared memory.
+    DEVICE void store(const Tensor (&tensors)[2], const KeyTile& tile, const Gradient& sum, float scale, uint32_t panel) const {
         const Tensor& tensor = tensors[tile.heads < a.schedule.group_heads];
         const Place to = {tile.keys.batch, tile.head_in_gradient, tile.keys.row + warp * WARP_ROWS};
         const auto pair = [&](int i) { return pack<T>(sum[i] * scale, sum[i + 1] * scale); };
-        if (tensor.data) store_from_registers<S::WIDTH>(tensor, to, pair);
+        if (tensor.data) WarpRows<1>(panel, warp).store_without_tma<S::WIDTH>(tensor, to, pair);
     }
 };
 
@@ -188,8 +189,10 @@ DEVICE void compute_key_gradients(const BackwardArguments<S>& a, int warp) {
         w.q_ring.release_by_thread(q_slot);
     };
     for_each_tile<S>(walk, [&](const KeyTile& tile) {
-        w.store(a.d_v, tile, d_v, 1 / PROB_BOOST);
-        w.store(a.d_k, tile, d_k, a.logit_scale);
+        // The next slot of dS is borrowed, which a copy of the ring awaits.
+        const uint32_t panel = S::d_scores(Ring(w.ds_ring).reserve(), group);
+        w.store(a.d_v, tile, d_v, 1 / PROB_BOOST, panel);
+        w.store(a.d_k, tile, d_k, a.logit_scale, panel);
     });
 }
 
@@ -230,7 +233,7 @@ DEVICE void compute_value_gradient(const BackwardArguments<S>& a, int warp) {
             w.do_ring.release(do_slot);
         });
     };
-    for_each_tile<S>(walk, [&](const KeyTile& tile) { w.store(a.d_v, tile, d_v, 1 / PROB_BOOST); });
+    for_each_tile<S>(walk, [&](const KeyTile& tile) { w.store(a.d_v, tile, d_v, 1 / PROB_BOOST, S::staging()); });
 }
 
 // For wide heads: the other warpgroup holds dK.
@@ -269,7 +272,7 @@ DEVICE void compute_key_gradient(const BackwardArguments<S>& a, int warp) {
             w.q_ring.release_by_thread(q_slot);
         });
     };
-    for_each_tile<S>(walk, [&](const KeyTile& tile) { w.store(a.d_k, tile, d_k, a.logit_scale); });
+    for_each_tile<S>(walk, [&](const KeyTile& tile) { w.store(a.d_k, tile, d_k, a.logit_scale, S::staging() + S::DS_BYTES); });
 }
 
 }  // namespace hopper

@@ -16,7 +16,7 @@ DEVICE void produce_keys_and_values(const FusedArguments& a) {
         if (from.head >= 0) load<S::KEYS, S::PADDED>(S::slot(slot), map, from, ring.full(slot));
     };
     Place previous = {0, -1};
-    await_previous_launch();  // which lists a ragged batch
+    if (RAGGED) await_previous_launch();  // which lists the sequences
     for (int index = blockIdx.x;;) {
         const Tile tile = a.schedule.tile<S::KEYS>(index);
         const uint32_t slot = tile_ring.reserve();

@@ -57,7 +57,7 @@ struct Schedule {
         // With two tiles each at most, the shortest go with the longest.
         if (tiles <= 2 * thread_blocks) return index < thread_blocks ? 2 * thread_blocks - 1 - index : tiles;
         // Every tile is followed by one draw, and the last draw wraps the counter round.
-        return thread_blocks + atomicInc(ragged_counter ? ragged_counter : &tile_counters[counter], tiles - 1);
+        return thread_blocks + atomicInc(RAGGED ? ragged_counter : &tile_counters[counter], tiles - 1);
     }
 
     template <int KEYS>
@@ -129,8 +129,8 @@ inline double cycles(const Schedule& s, int block_keys, int width) {
 // Tries each height of tile: whole, and split to fill half the chip or all of it.
 inline Schedule choose_schedule(const Job& job, int block_keys, int width, int most_groups) {
     Schedule best(job, most_groups, 1);
-    if (job.is_ragged()) return best;
-    for (int groups = most_groups; groups > 0; --groups) {
+    // The model needs the lengths, which the host does not know of a ragged batch.
+    for (int groups = most_groups; groups > 0 && !RAGGED; --groups) {
         const Schedule whole(job, groups, 1);
         const int blocks = ceil_div(whole.band.most_keys(groups * GROUP_ROWS), block_keys);
         for (const int tiles : {0, job.sm_count / 2, job.sm_count}) {

@@ -6,6 +6,13 @@
 
 namespace hopper {
 
+// A library serves either batches of one length, or ragged ones. sequences.cuh explains the second kind.
+#ifdef HOPPER_RAGGED
+constexpr bool RAGGED = true;
+#else
+constexpr bool RAGGED = false;
+#endif
+
 HOST_DEVICE constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
 
 // The values in 16 bytes. TMA needs rows that start on such a chunk.
@@ -21,8 +28,9 @@ struct Tensor {
     int batch, heads, rows, columns;
     attention::Strides strides;
 
-    HOST_DEVICE uint16_t* row_at(Place at) const {
-        const int64_t offset = at.batch * strides.batch + at.head * strides.head + at.row * strides.row;
+    DEVICE uint16_t* row_at(Place at) const {
+        const int64_t batch_stride = RAGGED ? strides.row : strides.batch;
+        const int64_t offset = at.batch * batch_stride + at.head * strides.head + at.row * strides.row;
         return static_cast<uint16_t*>(const_cast<void*>(data)) + offset;
     }
     DEVICE uint4* chunk(Place at) const { return reinterpret_cast<uint4*>(row_at(at) + at.column); }

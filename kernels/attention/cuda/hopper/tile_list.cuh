@@ -49,16 +49,16 @@ struct TileList {
 
     DEVICE Drawn operator[](unsigned index) const {
         if (index >= tiles) return {};
-        const Run run = runs ? runs[index / heads] : whole;
-        if (run.strips == 0) return {};
-        index -= run.first_tile;
+        const Run run = RAGGED ? runs[index / heads] : whole;
+        if (RAGGED && run.strips == 0) return {};
+        if (RAGGED) index -= run.first_tile;
         const unsigned unsorted_heads = run.heads - run.sorted_heads, unsorted = unsorted_heads * run.strips;
         const bool sorted = index >= unsorted;
         const unsigned place = sorted ? index - unsorted : index, period = sorted ? run.sorted_heads : run.strips;
         const unsigned slow = place / period, fast = place % period;
         const unsigned head = sorted ? unsorted_heads + fast : slow;
         const int strip = sorted ? slow : fast;
-        if (runs) return {run.q, run.k, run.first_block, int(head), run.heads, strip, run.strips};
+        if (RAGGED) return {run.q, run.k, run.first_block, int(head), run.heads, strip, run.strips};
         const int batch = head / heads;
         return {{batch, 0}, {batch, 0}, batch * sequence_blocks, int(head % heads), heads, strip, run.strips};
     }
@@ -80,7 +80,7 @@ struct Tiling {
     TileList list(int thread_blocks) const {
         const int strips = ceil_div(cut_lengths().rows, strip_rows), split_heads = heads * splitting.parts;
         const int tiles = cut_lengths().blocks(strip_rows) * split_heads, all_heads = queries.sequences * split_heads;
-        if (queries.ragged) return {tiles, heads};
+        if (RAGGED) return {tiles, heads};
         const int sorted_heads = TileList::heads_to_sort(all_heads, strips, thread_blocks);
         return {tiles, split_heads, {0, all_heads, strips, sorted_heads}, ceil_div(queries.rows, block_queries)};
     }

@@ -21,19 +21,36 @@ inline decltype(&cuTensorMapEncodeTiled) find_encoder() {
     return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
 }
 
+// TMA takes no negative index, and faults if a map starts outside the tensor's memory. So WRAP is added to the batch
+// index of a ragged tensor, and a fifth dimension takes that away again: its stride times WRAP wraps around 2^64.
+constexpr int WRAP = 1 << 30;
+constexpr cuuint64_t WRAP_STRIDE = 1ull << 35;
+
 // Describes copies of one panel of `panel_rows` rows. False if the driver refuses.
 inline bool describe(CUtensorMap& map, const Tensor& tensor, int panel_rows) {
     static const auto encode = find_encoder();
     const auto bytes = [](int64_t stride) { return cuuint64_t(stride) * ELEMENT_BYTES; };
+    const cuuint64_t row = bytes(tensor.strides.row), batch = RAGGED ? row : bytes(tensor.strides.batch);
     const cuuint64_t sizes[] = {cuuint64_t(tensor.columns), cuuint64_t(tensor.rows), cuuint64_t(tensor.heads),
-                                cuuint64_t(tensor.batch)};
-    const cuuint64_t strides[] = {bytes(tensor.strides.row), bytes(tensor.strides.head), bytes(tensor.strides.batch)};
-    const cuuint32_t box[] = {PANEL, cuuint32_t(panel_rows), 1, 1}, dense[] = {1, 1, 1, 1};
-    return encode && encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 4, const_cast<void*>(tensor.data), sizes,
+                                cuuint64_t(RAGGED ? WRAP + 1 : tensor.batch), WRAP + 1};
+    const cuuint64_t strides[] = {row, bytes(tensor.strides.head), batch, WRAP_STRIDE - row};
+    const cuuint32_t box[] = {PANEL, cuuint32_t(panel_rows), 1, 1, 1}, dense[] = {1, 1, 1, 1, 1};
+    return encode && encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, RAGGED ? 5 : 4, const_cast<void*>(tensor.data), sizes,
                             strides, box, dense, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
                             CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
                             CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS;
 }
+
+// The PTX for a place in a map, and its operands, which are the first six of an instruction.
+#ifdef HOPPER_RAGGED
+#define TMA_RANK "5d"
+#define TMA_PLACE "[%0, {%1, %2, %3, %4, %5}]"
+#else
+#define TMA_RANK "4d"
+#define TMA_PLACE "[%0, {%1, %2, %3, %4}]"
+#endif
+#define TMA_OPERANDS(map, at, right) \
+    "l"(&map), "r"(at.column + (right)), "r"(at.row), "r"(at.head), "r"(at.batch + (RAGGED ? WRAP : 0)), "r"(WRAP)
 
 DEVICE void prefetch_map(const CUtensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
 
@@ -42,19 +59,17 @@ template <int ROWS, int COLUMNS>
 DEVICE void load(uint32_t to, const CUtensorMap& map, Place from, uint32_t barrier) {
 #pragma unroll
     for (int panel = 0; panel < COLUMNS / PANEL; ++panel)
-        asm volatile(
-            "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
-            " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(to + panel * ROWS * PANEL_ROW_BYTES),
-            "l"(&map), "r"(from.column + panel * PANEL), "r"(from.row), "r"(from.head), "r"(from.batch), "r"(barrier)
-            : "memory");
+        asm volatile("cp.async.bulk.tensor." TMA_RANK ".shared::cluster.global.mbarrier::complete_tx::bytes"
+                     " [%6], " TMA_PLACE ", [%7];" ::TMA_OPERANDS(map, from, panel * PANEL),
+                     "r"(to + panel * ROWS * PANEL_ROW_BYTES), "r"(barrier)
+                     : "memory");
 }
 
 template <int COLUMNS>
 DEVICE void prefetch_to_l2(const CUtensorMap& map, Place from) {
 #pragma unroll
     for (int panel = 0; panel < COLUMNS / PANEL; ++panel)
-        asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map),
-                     "r"(from.column + panel * PANEL), "r"(from.row), "r"(from.head), "r"(from.batch));
+        asm volatile("cp.async.bulk.prefetch.tensor." TMA_RANK ".L2.global " TMA_PLACE ";" ::TMA_OPERANDS(map, from, panel * PANEL));
 }
 
 // One thread starts the copy of contiguous bytes; they count towards `barrier`.
@@ -69,6 +84,12 @@ DEVICE void reduce_add(void* to, uint32_t from, int bytes) {
     asm volatile("cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2;" ::"l"(to), "r"(from),
                  "r"(bytes)
                  : "memory");
+}
+
+// A thread adds four floats from its registers, and does not wait.
+DEVICE void reduce_add(float4* to, const float* from) {
+    asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(to), "f"(from[0]), "f"(from[1]), "f"(from[2]),
+                 "f"(from[3]));
 }
 
 DEVICE void commit_stores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
@@ -130,40 +151,38 @@ struct WarpRows {
             if (elected()) {
 #pragma unroll
                 for (int panel = 0; panel < PANELS; ++panel)
-                    asm volatile(
-                        "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], [%5];" ::"l"(&map),
-                        "r"(to.column + column + panel * PANEL), "r"(to.row), "r"(to.head), "r"(to.batch),
-                        "r"(start + panel * PANEL_BYTES)
-                        : "memory");
+                    asm volatile("cp.async.bulk.tensor." TMA_RANK ".global.shared::cta.bulk_group " TMA_PLACE ", [%6];" ::
+                                     TMA_OPERANDS(map, to, column + panel * PANEL),
+                                 "r"(start + panel * PANEL_BYTES)
+                                 : "memory");
             }
             commit_stores();
         }
     }
-};
 
-// Stores a warp's 16 x COLUMNS values straight from registers. pair(i) packs accumulators i and i + 1.
-// The four lanes of a row each hold a quarter of every chunk, so they trade quarters until each has a whole one.
-template <int COLUMNS, class Pair>
-DEVICE void store_from_registers(const Tensor& tensor, Place to, Pair pair) {
-    const auto trade = [](uint32_t& low, uint32_t& high, int distance) {
-        const bool upper = lane() & distance;
-        const uint32_t got = __shfl_xor_sync(ALL_LANES, upper ? low : high, distance);
-        low = upper ? got : low, high = upper ? high : got;
-    };
-    to.column += lane() % 4 * CHUNK;
+    // The same with ordinary loads and stores, for rows that are needed again at once.
+    template <int COLUMNS, class Pair>
+    DEVICE void store_without_tma(const Tensor& tensor, Place to, Pair pair) const {
+        static_assert(PANELS == 1);
+        constexpr int ROW_LANES = PANEL / CHUNK, ROWS_AT_ONCE = WARP / ROW_LANES;
+        const int my_row = lane() / ROW_LANES, my_chunk = lane() % ROW_LANES;
+        to.row += my_row, to.column += my_chunk * CHUNK;
+        uint4* first = tensor.chunk(to);
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-        const int row = to.row + row_in_warp(half);
-        uint4* first = tensor.chunk({to.batch, to.head, row, to.column});
+        for (int column = 0; column < COLUMNS; column += PANEL) {
+            write([&](int i) { return pair(column / 2 + i); });
+            __syncwarp();
 #pragma unroll
-        for (int column = 0; column < COLUMNS; column += 4 * CHUNK) {
-            const int i = column / 2 + 2 * half;
-            uint4 chunk = {pair(i), pair(i + 4), pair(i + 8), pair(i + 12)};
-            trade(chunk.x, chunk.y, 1), trade(chunk.z, chunk.w, 1);
-            trade(chunk.x, chunk.z, 2), trade(chunk.y, chunk.w, 2);
-            if (row < tensor.rows && to.column + column < tensor.columns) first[column / CHUNK] = chunk;
+            for (int down = 0; down < WARP_ROWS; down += ROWS_AT_ONCE) {
+                const int row = my_row + down;
+                const uint4 values =
+                    shared_at<uint4>(start + row * PANEL_ROW_BYTES + (my_chunk ^ row % SWIZZLE_ROWS) * CHUNK_BYTES);
+                if (to.row + down < tensor.rows && to.column + column < tensor.columns)
+                    first[(down * tensor.strides.row + column) / CHUNK] = values;
+            }
+            __syncwarp();
         }
     }
-}
+};
 
 }  // namespace hopper
