@@ -14,6 +14,7 @@ MASKS = (("none", None), ("causal", None), ("local", 37), ("local", 300))
 # (batch, heads, seq_len, head_dim), and further axes
 PATHS = {
     "each-width": [((1, 70, 333, d), {}) for d in (72, 96, 152, 192)],
+    "the-shapes-for-long-work": [((1, 130, 1100, d), {}) for d in (80, 128)],
     "tiles-drawn-from-a-counter": [((1, 150, 500, d), {}) for d in (40, 128)],
     "grouped-heads": [((2, 6, 333, d), {"kv_heads": 2}) for d in (64, 200, 300)],
     "few-queries": [((2, 40, 700, d), {"kv_heads": 2, "q_len": 300}) for d in (64, 160, 264)],
@@ -34,10 +35,10 @@ def test_right_on_each_path(built, path):
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
-@pytest.mark.parametrize("head_dim", [64, 96, 192])
+@pytest.mark.parametrize("head_dim", [64, 96, 128, 192])
 def test_softmax_follows_jumps_in_the_logits(built, head_dim, dtype):
     """Offsets come from the last keys. Padding may put those far under the rest, and a sink far over."""
-    posed = problem(HOPPER, attention((1, 70, 900, head_dim), dtype))
+    posed = problem(HOPPER, attention((1, 100, 900, head_dim), dtype))
     native = subject(HOPPER, built, posed)
     for keys, logit in (slice(600, None), -60000), (slice(600, None), -600), (0, 12), (0, 60), (450, 200):
         q, k, v = (each.clone() for each in posed.first.inputs)

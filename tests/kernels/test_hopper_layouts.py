@@ -83,6 +83,20 @@ def test_a_sequence_of_nan_does_not_reach_its_neighbours():
     assert_same(*([torch.cat([each[:70], each[170:]]) for each in answer] for answer in (found, clean)))
 
 
+def test_a_ragged_tensor_may_have_no_memory_before_it():
+    """The shift that aligns a short first sequence with the tensor's end must not take TMA outside the tensor."""
+    torch.cuda.empty_cache()
+    starts, rows = (
+        cumulative([70, 130]),
+        2**22,
+    )  # the spare rows of K and V make each an allocation of its own
+    q, k, v = normal(200, 1, 128), normal(rows, 1, 128), normal(rows, 1, 128)
+    found, expected = (
+        run(RAGGED, RAGGED.build_here(), CAUSAL, [q, k[:end], v[:end], starts, starts]) for end in (rows, 200)
+    )
+    assert torch.equal(found[0], expected[0])
+
+
 def test_queries_without_keys_and_keys_without_queries_give_zeros():
     inputs = [normal(rows, heads, 64) for rows, heads in ((200, 4), (150, 2), (150, 2))]
     starts = cumulative([200, 0]), cumulative([0, 150])

@@ -80,7 +80,7 @@ DEVICE void zero_spare_rows(const Tensor& gradient, const Lengths& keys) {
     for (size_t i = size_t(blockIdx.x) * PASS_THREADS + threadIdx.x; i < chunks; i += threads) {
         const unsigned head = i / row_chunks;
         const int column = (i - size_t(head) * row_chunks) * CHUNK;
-        *gradient.chunk({0, int(head % gradient.heads), used + int(head / gradient.heads), column}) = {};
+        store_chunk(gradient.chunk({0, int(head % gradient.heads), used + int(head / gradient.heads), column}), {});
     }
 }
 
@@ -159,9 +159,9 @@ DEVICE void round_query_gradient(const PassArguments<QUERIES>& a, unsigned index
         upper[i] = pack<T>(sum.x * a.logit_scale, sum.y * a.logit_scale);
         lower[i] = pack<T>(sum.z * a.logit_scale, sum.w * a.logit_scale);
     }
-    *a.d_q.chunk(at) = {upper[0], upper[1], upper[2], upper[3]};
+    store_chunk(a.d_q.chunk(at), {upper[0], upper[1], upper[2], upper[3]});
     at.row += QUADS;
-    if (at.row < a.d_q.rows) *a.d_q.chunk(at) = {lower[0], lower[1], lower[2], lower[3]};
+    if (at.row < a.d_q.rows) store_chunk(a.d_q.chunk(at), {lower[0], lower[1], lower[2], lower[3]});
 }
 
 constexpr int ADDED_ROWS = PASS_THREADS / (PANEL / CHUNK);
@@ -188,7 +188,7 @@ DEVICE void add_up_parts(const PassArguments<QUERIES>& a, unsigned index) {
         for (int j = 0; j < CHUNK; ++j) sum[j] += float(reinterpret_cast<const T*>(&part)[j]);
     }
     const auto pair = [&](int j) { return pack<T>(sum[j], sum[j + 1]); };
-    *to = {pair(0), pair(2), pair(4), pair(6)};
+    store_chunk(to, {pair(0), pair(2), pair(4), pair(6)});
 }
 
 // The first thread blocks take dQ, and the others dK and dV.

@@ -91,7 +91,7 @@ struct KeySchedule {
 // With grouped heads there are few tiles, and each is long. Splitting them fills the chip, but each part has a start
 // and an end of its own, and a last pass must add the parts up. The costs below count blocks of queries.
 inline Splitting choose_splitting(const Job& job, int tile_keys, int block_queries) {
-    constexpr double START_AND_END = 1.5, ADDING_UP = 1.5;  // for each tile
+    constexpr double START_AND_END = 1.5, ADDING_UP = 1;  // for each tile
     const int group = job.group_heads(), sequences = job.queries.sequences;
 #ifdef TUNING
     if (const char* parts = getenv("PARTS"); parts && atoi(parts)) return {atoi(parts), atoi(getenv("WHOLE"))};
@@ -112,10 +112,11 @@ inline Splitting choose_splitting(const Job& job, int tile_keys, int block_queri
         const double tiles = double(sequences) * job.k.heads * parts * ceil_div(job.k.rows, tile_keys);
         const double share = tiles / job.sm_count, heads = group / parts;
         // Tiles of all lengths pack well. Tiles of one length go in waves.
-        double packed = (job.is_causal() ? share : ceil(share)) * (heads * mean + START_AND_END);
+        const double packed = (job.is_causal() ? share : ceil(share)) * (heads * mean + START_AND_END);
         // Tiles of all lengths also fall out of step, and L2 holds what two heads of each need, but no more.
-        if (job.is_causal() && share > 2 && heads > 2) packed *= 1.03;
-        return std::max(packed, heads * longest + START_AND_END) + (parts > 1 ? share * ADDING_UP : 0);
+        const double misses = job.is_causal() ? std::clamp(0.9 + 0.05 * heads, 1., 1.3) : 1;
+        const double tail = job.is_causal() ? 0.15 * heads * longest : 0;
+        return std::max(packed * misses + tail, heads * longest + START_AND_END) + (parts > 1 ? share * ADDING_UP : 0);
     };
     int best = 1;
     for (int parts = 2; parts <= group; ++parts)

@@ -38,7 +38,7 @@ __global__ void __launch_bounds__(MERGE_THREADS) merge_splits(const MergeArgumen
     if (a.out_log_sums && index % a.row_chunks == 0) a.out_log_sums[row] = offset + __log2f(sum);
     const float inverse = __fdividef(1, sum);
     const auto pair = [&](int i) { return pack<T>(out[i] * inverse, out[i + 1] * inverse); };
-    *to = {pair(0), pair(2), pair(4), pair(6)};
+    store_chunk(to, {pair(0), pair(2), pair(4), pair(6)});
 }
 
 }  // namespace hopper

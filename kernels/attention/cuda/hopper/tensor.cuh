@@ -18,6 +18,9 @@ HOST_DEVICE constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
 // The values in 16 bytes. TMA needs rows that start on such a chunk.
 constexpr int CHUNK = CHUNK_BYTES / ELEMENT_BYTES;
 
+// nvcc may turn a plain assignment into four small stores.
+DEVICE void store_chunk(uint4* to, uint4 values) { __stwb(to, values); }
+
 struct Place {
     int batch, head, row, column;
 };
