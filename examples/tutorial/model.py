@@ -30,11 +30,12 @@ class Layer(nn.Module):
 
 
 if __name__ == "__main__":
-    # Without a GPU it is much smaller, so that it still runs.
-    device, batch, tokens, width = (
-        ("cuda", 16, 1024, 1024) if torch.cuda.is_available() else ("cpu", 2, 16, 64)
-    )
-    with torch.device(device), torch.no_grad():
-        model = nn.Sequential(nn.Embedding(1000, width), *(Layer(width) for _ in range(4))).half()
+    if torch.cuda.is_available():
+        device, batch, tokens, width = "cuda", 16, 1024, 1024
+    else:
+        device, batch, tokens, width = "cpu", 2, 16, 64
+    model = nn.Sequential(nn.Embedding(1000, width), *(Layer(width) for _ in range(4)))
+    model.to(device, torch.float16)
+    with torch.no_grad():
         for _ in range(1000):
-            model(torch.randint(1000, (batch, tokens)))
+            model(torch.randint(1000, (batch, tokens), device=device))
