@@ -7,6 +7,7 @@ from direct import require_free_gib, run
 from exercise import call, check, paged, problem, subject
 
 from slurmbench._host.gpu import visible_arch
+from slurmbench._model.errors import Unsupported
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("forget_problems")]
 
@@ -75,6 +76,14 @@ def test_unused_entries_of_the_table_are_not_followed():
     unused = torch.arange(table.shape[1], device="cuda") * k.shape[1] >= lengths[:, None]
     wild = [q, k, v, table.masked_fill(unused, 2**31 - 1), lengths]
     assert torch.equal(*(run(PAGED, PAGED.build_here(), {}, given)[0] for given in (inputs, wild)))
+
+
+@pytest.mark.parametrize("shortened", range(5), ids=["q", "k_cache", "v_cache", "block_table", "seq_lens"])
+def test_inputs_whose_shapes_disagree_are_declined(shortened):
+    inputs = first_inputs("one-token-each")
+    inputs[shortened] = inputs[shortened][:-1]
+    with pytest.raises(Unsupported, match="agree in batch"):
+        run(PAGED, PAGED.build_here(), {}, inputs)
 
 
 def test_a_batch_without_tokens_gives_zeros():

@@ -63,15 +63,23 @@ void queue_forward(Queue& queue) {
     staging.copy_outputs_back();
 }
 
+bool shapes_agree(const sb_tensor* inputs) {
+    const int64_t *q = inputs[Q].shape, *k = inputs[K_CACHE].shape;
+    return std::equal(k, k + 4, inputs[V_CACHE].shape) && k[2] > 0 && q[1] % k[2] == 0 && q[2] == k[3] &&
+           inputs[BLOCK_TABLE].shape[0] == q[0] && inputs[SEQ_LENS].shape[0] == q[0];
+}
+
 }  // namespace
 }  // namespace attention::decode
 
 using namespace attention::decode;
 
 int sb_plan(sb_call* call) {
+    if (!shapes_agree(call->inputs))
+        return sb_unsupported(call, "needs its inputs to agree in batch and head_dim, caches of one shape, and kv_heads that divide heads");
     if (call->inputs[BLOCK_TABLE].dtype != SB_INT32 || call->inputs[SEQ_LENS].dtype != SB_INT32)
         return sb_unsupported(call, "needs block_table and seq_lens in int32");
-    // Keys, positions on the line of all tiles, and the strides of those two are ints.
+    // Keys, positions on the line of all tiles, and the strides of the table and the lengths are ints.
     constexpr int64_t MAX_LENGTH = 1 << 29, MAX_TOKENS = int64_t(1) << 33;
     const int64_t longest = longest_sequence(call), *table_strides = call->input_strides[BLOCK_TABLE];
     if (longest == 0 || longest >= MAX_LENGTH || call->inputs[Q].shape[0] * (longest + 256) > MAX_TOKENS)

@@ -104,7 +104,8 @@ __device__ __forceinline__ void store_rows(float* to, const Accumulator (&sums)[
         if (row >= rows) continue;
 #pragma unroll
         for (int j = 0; j < ACROSS; ++j)
-            *reinterpret_cast<float2*>(to + row * STRIDE + j * FRAGMENT + place.column[column_slot(e)]) = {sums[j].x[e], sums[j].x[e + 1]};
+            *reinterpret_cast<float2*>(to + row * STRIDE + j * FRAGMENT + place.column[column_slot(e)]) = {
+                sums[j].x[e], sums[j].x[e + 1]};
     }
 }
 
@@ -133,21 +134,26 @@ __device__ __forceinline__ void attend(const StridedProblem& p, const FragmentLa
     const RowMask mask(p, task.seq_len, place, task.first_row + warp_row);
     queries.commit(q_tile);
 
+    // With the most rows, reading shared memory limits the loop, so Q stays in registers if there is room.
+    constexpr bool KEEP_Q = Tiles::KEY_WARPS == 1 && HEAD <= 128 && COMPILED_ARCH >= ASYNC_ARCH;
+    Left<T> q[HEAD / FRAGMENT][1];
+    const auto load_q = [&](auto i) { load_left<STRIDE, i.value * FRAGMENT>(q[i.value], q_tile + warp_row * STRIDE); };
+    if constexpr (KEEP_Q) __syncthreads(), unroll<HEAD / FRAGMENT>(load_q);
+
     OnlineSoftmax<1> softmax(layout, place, p.scale);
     Accumulator out[1][HEAD / FRAGMENT];
     clear(out);
     for (int tile_key = stream.first; tile_key < stream.end; tile_key += stream.step) {
         const T* k_tile = ring.next() + warp_key * Ring::ROW_STRIDE;
         Accumulator scores[1][KEY_FRAGMENTS];
-        Left<T> left[1];
         clear(scores);
         unroll<HEAD / FRAGMENT>([&](auto i) {
             constexpr int COLUMN = i.value * FRAGMENT;
-            load_left<STRIDE, COLUMN>(left, q_tile + warp_row * STRIDE);
+            if constexpr (!KEEP_Q) load_q(i);
             unroll<KEY_FRAGMENTS>([&](auto j) {
                 Right<T, wmma::col_major> keys;
                 Ring::template load<j.value * FRAGMENT, COLUMN>(keys, k_tile);
-                wmma::mma_sync(scores[0][j.value], left[0], keys, scores[0][j.value]);
+                wmma::mma_sync(scores[0][j.value], q[i.value][0], keys, scores[0][j.value]);
             });
         });
         const int key = tile_key + warp_key;
@@ -159,14 +165,15 @@ __device__ __forceinline__ void attend(const StridedProblem& p, const FragmentLa
         const T* v_tile = ring.next() + warp_key * Ring::ROW_STRIDE;
         unroll<KEY_FRAGMENTS>([&](auto j) {
             constexpr int KEY = j.value * FRAGMENT;
+            Left<T> probs;
             if constexpr (shortcut_for(COMPILED_ARCH) == Shortcut::registers)
-                convert_in_registers(left[0], scores[0][j.value]);
+                convert_in_registers(probs, scores[0][j.value]);
             else
-                convert_in_shared(left[0], scores[0][j.value], place, scratch);
+                convert_in_shared(probs, scores[0][j.value], place, scratch);
             unroll<HEAD / FRAGMENT>([&](auto i) {
                 Right<T, wmma::row_major> values;
                 Ring::template load<KEY, i.value * FRAGMENT>(values, v_tile);
-                wmma::mma_sync(out[0][i.value], left[0], values, out[0][i.value]);
+                wmma::mma_sync(out[0][i.value], probs, values, out[0][i.value]);
             });
         });
     }

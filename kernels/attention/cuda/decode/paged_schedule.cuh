@@ -14,7 +14,9 @@ struct Lengths {
     int stride;
     int count, limit;  // a length beyond what the block table holds counts as `limit`
 
-    __device__ __forceinline__ int operator[](int sequence) const { return min(max(__ldg(rows_after(values, sequence, stride)), 0), limit); }
+    __device__ __forceinline__ int operator[](int sequence) const {
+        return min(max(__ldg(rows_after(values, sequence, stride)), 0), limit);
+    }
 };
 
 // In tiles. A gap follows each sequence on the line, for the time that its start and end take.

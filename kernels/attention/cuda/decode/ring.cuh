@@ -42,6 +42,7 @@ class PrefetchRing {
     __device__ __forceinline__ const T* next() {
         T* tile = slots + taken % SLOTS * KEYS * ROW_STRIDE;
         in_flight.commit(tile);
+        __syncwarp();  // keeps the next loads after the commit (see Prefetch)
         request(++taken);
         __syncthreads();
         return tile;

@@ -18,17 +18,14 @@ struct FusedTiles {
     static constexpr int Q_STRIDE = padded(SHORTCUT == Shortcut::registers ? HEAD : HEAD + FRAGMENT);
     static constexpr int SHARED_BYTES = (ROWS * Q_STRIDE + 2 * KEYS * padded(HEAD)) * sizeof(half);
     static_assert(SHARED_BYTES >= WARPS_ * STRIP_BYTES, "the output leaves through the same memory");
-
-    static HOST_DEVICE int blocks_in_group(const StridedProblem& problem) {
-        return ceil_div(ceil_div(problem.seq_len, WARP_ROWS) * problem.group_size, WARPS);
-    }
 };
 
 // Grid: (groups x blocks in a group, splits of the keys). With several splits (split-KV), problem.out and log_sums hold
 // one result for each, which merge_splits combines. log_sums, the rows' log-sum-exp in base 2, may be null.
 template <class T, class Tiles>
 __global__ void __launch_bounds__(Tiles::THREADS)
-    fused_attention(const StridedProblem problem, const FragmentLayout layout, float* log_sums) {
+    fused_attention(const StridedProblem problem, const int blocks_in_group, const Divisor splits, const FragmentLayout layout,
+                    float* log_sums) {
     constexpr int HEAD = Tiles::HEAD, KEYS = Tiles::KEYS, STRIDE = padded(HEAD), Q_STRIDE = Tiles::Q_STRIDE;
     constexpr int DOWN = Tiles::WARP_ROWS / FRAGMENT;
     extern __shared__ __align__(128) unsigned char shared[];
@@ -40,13 +37,12 @@ __global__ void __launch_bounds__(Tiles::THREADS)
     T* warp_probs = warp_q + HEAD;
 
     // Late rows go first: under a causal mask they take longest.
-    const int blocks_in_group = Tiles::blocks_in_group(problem);
     const BlockTile block(problem.groups(), blocks_in_group);
     const int first_warp = (blocks_in_group - 1 - block.tile) * Tiles::WARPS;
     const auto first_row_of = [&](int warp) { return problem.group_size.divide(first_warp + warp).quotient * Tiles::WARP_ROWS; };
     const int member = problem.group_size.divide(first_warp + warp).remainder, warp_row = first_row_of(warp);
     const int block_keys = problem.mask.end_key(first_row_of(Tiles::WARPS - 1) + Tiles::WARP_ROWS - 1, seq_len);
-    const int split_keys = round_up(ceil_div(block_keys, gridDim.y), KEYS);
+    const int split_keys = round_up(splits.divide(block_keys + splits - 1).quotient, KEYS);
     const int first_key = blockIdx.y * split_keys, end_key = min(first_key + split_keys, block_keys);
     // A warp masks the keys that some of its rows cannot see, and skips those that none can.
     const int seen_by_all = problem.mask.end_key(warp_row, seq_len);
@@ -119,8 +115,8 @@ __global__ void __launch_bounds__(Tiles::THREADS)
 template <class T>
 __global__ void merge_splits(const StridedProblem problem, const T* results, const float* log_sums, int splits,
                              float* merged_log_sums) {
-    const size_t rows = problem.rows();
-    const size_t first = (size_t(blockIdx.x) * blockDim.x + threadIdx.x) * CHUNK, row = first / problem.head_dim;
+    const unsigned rows = problem.rows();  // only small problems are split
+    const unsigned first = (blockIdx.x * blockDim.x + threadIdx.x) * CHUNK, row = first / problem.head_dim;
     if (row >= rows) return;
     const int column = first - row * problem.head_dim;
 

@@ -23,7 +23,8 @@ bool try_fused(Queue& queue, const StridedProblem& problem, float* log_sums) {
     // With too few rows to fill the chip, the keys are split among blocks (split-KV).
     constexpr int MIN_SPLIT_KEYS = 128;  // with fewer, merging costs more than splitting saves
     constexpr int FULL_THREADS = 256;    // on a multiprocessor, at these kernels' register counts
-    const int blocks = problem.groups() * Tiles::blocks_in_group(problem);
+    const int blocks_in_group = ceil_div(ceil_div(problem.seq_len, Tiles::WARP_ROWS) * problem.group_size, Tiles::WARPS);
+    const int blocks = problem.groups() * blocks_in_group;
     const int room = device.multiprocessors * FULL_THREADS / Tiles::THREADS;
     const int splits = std::max(1, std::min(room / blocks, problem.seq_len / MIN_SPLIT_KEYS));
 
@@ -36,8 +37,8 @@ bool try_fused(Queue& queue, const StridedProblem& problem, float* log_sums) {
         split.out = Tensor::contiguous(results, splits * problem.batch, heads, problem.seq_len, problem.head_dim).view();
         split_log_sums = queue.take<float>(splits * rows);
     }
-    queue.launch(fused_attention<T, Tiles>, dim3(blocks, splits), Tiles::THREADS, Tiles::SHARED_BYTES, split, device.layout,
-                 split_log_sums);
+    queue.launch(fused_attention<T, Tiles>, dim3(blocks, splits), Tiles::THREADS, Tiles::SHARED_BYTES, split, blocks_in_group,
+                 Divisor(splits), device.layout, split_log_sums);
     if (splits > 1)
         queue.launch_each(merge_splits<T>, rows * problem.head_dim / CHUNK, problem, static_cast<const T*>(split.out.data),
                           split_log_sums, splits, log_sums);
@@ -70,15 +71,15 @@ int count_backward_splits(const StridedProblem& problem, int multiprocessors) {
 template <class T, class Tiles>
 void backward_pass(Queue& queue, const StridedProblem& problem, const Gradients& gradients, const float* log_sums) {
     constexpr int HEAD = Tiles::HEAD, ROWS = Tiles::ROWS;
-    const int row_tiles = ceil_div(problem.seq_len, ROWS);
+    const int row_tiles = ceil_div(problem.seq_len, ROWS), key_tiles = ceil_div(problem.seq_len, Tiles::KEYS);
     const int splits = count_backward_splits<Tiles>(problem, queue.device.multiprocessors);
     const size_t rows = size_t(problem.heads()) * row_tiles * ROWS;
     const size_t kv_size = size_t(problem.groups()) * problem.seq_len * problem.head_dim;
     const BackwardScratch scratch = {Divisor(row_tiles), Divisor(splits), queue.take<float>(rows), queue.take<float>(rows),
                                      queue.take<float>(rows * HEAD), queue.take<float>(splits > 1 ? 2 * splits * kv_size : 0)};
     queue.launch_each(prepare_backward<T, HEAD, ROWS>, rows * HEAD / CHUNK, problem, gradients, log_sums, scratch);
-    queue.launch(attention_backward<T, Tiles>, problem.groups() * splits * ceil_div(problem.seq_len, Tiles::KEYS), Tiles::THREADS,
-                 Tiles::SHARED_BYTES, problem, gradients, queue.device.layout, scratch);
+    queue.launch(attention_backward<T, Tiles>, problem.groups() * splits * key_tiles, Tiles::THREADS, Tiles::SHARED_BYTES,
+                 problem, gradients, queue.device.layout, scratch);
     if (splits > 1)
         queue.launch(finish_dk_dv<T>, dim3(ceil_div(kv_size / CHUNK, PLAIN_THREADS), 2), PLAIN_THREADS, 0, problem, gradients, scratch);
     queue.launch_each(finish_dq<T, HEAD, ROWS>, rows / FRAGMENT * WARP, problem, gradients, scratch);

@@ -76,7 +76,8 @@ __device__ __forceinline__ void store_chunk(T* to, const float (&values)[CHUNK],
 __device__ __forceinline__ void store_floats(float* to, const float (&values)[CHUNK], float factor = 1) {
 #pragma unroll
     for (int i = 0; i < CHUNK; i += 4)
-        *reinterpret_cast<float4*>(to + i) = {values[i] * factor, values[i + 1] * factor, values[i + 2] * factor, values[i + 3] * factor};
+        *reinterpret_cast<float4*>(to + i) = {values[i] * factor, values[i + 1] * factor,
+                                              values[i + 2] * factor, values[i + 3] * factor};
 }
 
 // Which tile of which head a block takes, in a grid of heads x tiles blocks. Blocks start in order, and under a causal mask
