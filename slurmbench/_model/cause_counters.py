@@ -58,11 +58,10 @@ CAUSE_COUNTERS = {
     "reduction_sectors": CauseCounter(_l1("sectors", "global", "red")),
     "atomic_unit_busy": CauseCounter(_busy("lts__d_atomic_input_cycles_active", "max")),
     "shared_atomics": CauseCounter("smsp__inst_executed_op_shared_atom.sum", "inst_executed_shared_atomics"),
-    "shared_atomic_wavefronts": CauseCounter("l1tex__data_pipe_lsu_wavefronts_mem_shared_op_atom.sum"),
     "l1_wavefronts": CauseCounter("l1tex__data_pipe_lsu_wavefronts.sum"),
     "l2_sectors": CauseCounter("lts__t_sectors_srcunit_tex.sum"),
     "l2_busy": CauseCounter(_busy("lts__throughput"), "l2_utilization"),
-    "float64_busy": CauseCounter(_busy("sm__pipe_fp64_cycles_active"), "double_precision_fu_utilization"),
+    "float64_busy": CauseCounter(None, "double_precision_fu_utilization"),
     "special_busy": CauseCounter(_busy("sm__inst_executed_pipe_xu"), "special_fu_utilization"),
     "cycles": CauseCounter("sm__cycles_elapsed.max"),
 }

@@ -39,7 +39,7 @@ class RangeProfiler:
         """Of each list in `wanted`, it counts the first metric that the GPU has."""
         if not hasattr(cupti, "cuptiRangeProfilerEnable"):
             raise RangeProfilerError("torch's CUPTI is older than CUDA 12.6")
-        self._cupti, self._context = cupti, context
+        self._cupti = cupti
         self._call("ProfilerInitialize")
         chip = self._call("DeviceGetChipName", device=c_size_t(device), name=c_char_p()).name
         self._host = c_void_p(
@@ -66,6 +66,12 @@ class RangeProfiler:
         self._call(
             "ProfilerHostGetConfigImage", host=self._host, length=c_size_t(size), image=_address(self._config)
         )
+        # Once for all cases, since the first pass after this takes 0.2 s longer.
+        enabled = self._call("RangeProfilerEnable", context=context, profiler=c_void_p())
+        self._profiler = c_void_p(enabled.profiler)
+
+    def close(self) -> None:
+        self._call("RangeProfilerDisable", profiler=self._profiler)
 
     def _call(self, function: str, **fields: Any) -> Any:
         """Each of CUPTI's functions takes one structure. This fills it in order, and returns it."""
@@ -97,31 +103,27 @@ class RangeProfiler:
         self, before: Callable[[], None], call: Callable[[], None], launches: int
     ) -> list[dict[str, float]]:
         """The metrics of each launch. Both functions run in each pass, and must wait for the GPU."""
-        profiler = c_void_p(
-            self._call("RangeProfilerEnable", context=self._context, profiler=c_void_p()).profiler
-        )
-        try:
-            data = self._prepare(profiler, launches + 1)  # room for one more shows a call that makes too many
-            for _ in range(MOST_PASSES):
-                before()
-                self._call("RangeProfilerStart", profiler=profiler)
-                call()
-                progress = {"next_pass": c_size_t(), "level": c_size_t(), "is_last": c_uint8()}
-                if self._call("RangeProfilerStop", profiler=profiler, **progress).is_last:
-                    break
-            else:
-                raise RangeProfilerError("its passes do not end")
-            dropped = self._call("RangeProfilerDecodeData", profiler=profiler, dropped=c_size_t()).dropped
-        finally:
-            self._call("RangeProfilerDisable", profiler=profiler)
+        profiler = self._profiler
+        data = self._prepare(launches + 1)  # room for one more shows a call that makes too many
+        for _ in range(MOST_PASSES):
+            before()
+            self._call("RangeProfilerStart", profiler=profiler)
+            call()
+            progress = {"next_pass": c_size_t(), "level": c_size_t(), "is_last": c_uint8()}
+            if self._call("RangeProfilerStop", profiler=profiler, **progress).is_last:
+                break
+        else:
+            raise RangeProfilerError("its passes do not end")
+        dropped = self._call("RangeProfilerDecodeData", profiler=profiler, dropped=c_size_t()).dropped
         image = {"data": _address(data), "length": c_size_t(len(data))}
         counted = dropped + self._call("RangeProfilerGetCounterDataInfo", **image, ranges=c_size_t()).ranges
         if counted != launches:
             raise RangeProfilerError(f"it saw {counted} launches, and the timing saw {launches}")
         return [self._values(image, launch) for launch in range(launches)]
 
-    def _prepare(self, profiler: c_void_p, ranges: int) -> ctypes.Array[ctypes.c_char]:
+    def _prepare(self, ranges: int) -> ctypes.Array[ctypes.c_char]:
         """Returns the buffer that the passes fill."""
+        profiler = self._profiler
         size = self._call(
             "RangeProfilerGetCounterDataSize",
             profiler=profiler,

@@ -79,7 +79,7 @@ def _count(state: WorkerState, replay: Replay, note: Note) -> None:
     started, point = time.monotonic(), None
     for taken, built in enumerate(replay.cases):
         if replay.defers(taken, time.monotonic() - started):
-            return
+            break
         if built.case.point != point:
             point = built.case.point
             state.forget()
@@ -89,6 +89,7 @@ def _count(state: WorkerState, replay: Replay, note: Note) -> None:
         except Exception as error:
             note(built, "error", detail=describe_exception(error, state.root))
             return  # CUPTI or the GPU's context may be in any state now
+    profiler.close()
 
 
 def _count_case(

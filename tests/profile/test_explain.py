@@ -101,6 +101,14 @@ def test_a_fault_comes_first_unless_the_other_has_it_too(fault):
         assert fault not in causes(slow, case(400, **FAULTS[fault]))
 
 
+def test_atomics_in_shared_memory_and_broadcasts():
+    sound = case(110, shared_atomics=0, l1_wavefronts=1e6)
+    slow = case(480, **IN_SM, shared_atomics=2e6, l1_wavefronts=4.5e7)
+    assert causes(slow, sound)[0] == "contended_atomics"
+    broadcasting = case(480, load_requests=4e7, load_sectors=4e7, global_bytes=4 * 4e7)
+    assert "uncoalesced_access" not in causes(broadcasting, case(110))
+
+
 def test_a_last_wave_of_one_block():
     first = ranked(case(200, blocks=101, waves=1.01, sm_efficiency=0.505), case(110))[0]
     assert first.cause == "last_wave"
@@ -255,6 +263,20 @@ def test_the_command_names_the_traffic_of_fused(tmp_path):
 def test_every_planted_cause_of_a_stored_gpu_run_comes_first_on_its_line():
     score = runpy.run_path(str(ROOT / "benchmarks/causes/score.py"))
     assert score["score"](PLANTED) == len(score["PAIRS"])
+
+
+def test_the_steps_of_public_tutorials_meet_the_targets():
+    script = runpy.run_path(str(ROOT / "benchmarks/tutorials/score.py"))
+    scores = script["score"](ROOT / "benchmarks/tutorials/h200")
+    for group, steps in (("development", 20), ("held out", 11)):
+        own = [each for each in scores if each.group == group]
+        assert len(own) == steps and script["summary"](group, own)
+
+
+def test_a_tuned_sgemm_is_told_to_prefetch():
+    found = answer("sgemm10", "cublas", ROOT / "benchmarks/tutorials/h200")
+    assert "double buffering" in found.causes[0].advice
+    assert sum(each.cost_ms for each in found.causes) > 0.7 * found.at_stake_ms
 
 
 def test_an_overridden_axis_is_given_once(tmp_path):

@@ -160,7 +160,7 @@ def _unseen(case: CaseProfile, row: pd.Series) -> list[str]:
         "spills": case.has("spill_bytes") or case.has("local_load_sectors"),
         "divergence": case.has("active_lanes"),
         "atomics": case.has("atomic_requests"),
-        "slow arithmetic": case.has("float64_busy") or case.has("float64_instructions"),
+        "slow arithmetic": any(map(case.has, ("float64_busy", "float64_instructions", "sass_instructions"))),
         "the kind of tensor instruction": not case.uses_tensor_cores
         or case.uses_wgmma is not None
         or case.card.arch < HOPPER,

@@ -12,6 +12,7 @@ from slurmbench._analysis.explain.launch import LANES, ratio
 from slurmbench._analysis.words import count, number, percent
 
 ASYNC_COPY_ARCH, REGISTERS_PER_SM = 80, 65536
+QUEUED_LAUNCHES = 1000  # about as many as the driver holds before the host must wait
 
 
 def _saying(indicator: Indicator, sentence: str, technique: str) -> Callable[[CaseProfile], str]:
@@ -27,9 +28,8 @@ def _saying(indicator: Indicator, sentence: str, technique: str) -> Callable[[Ca
 def _redundant_traffic(case: CaseProfile) -> str:
     moved = max(evidence.ASKED_BYTES.of(case) or 0, evidence.DRAM_BYTES.of(case) or 0)
     times = ratio(moved, case.byte_count)
-    opening = (
-        f"It moves {number(times, 2)} times the problem's {size(case.byte_count)}. " if times > 1.05 else ""
-    )
+    shown = many(times) if times >= 10 else number(times, 2)
+    opening = f"It moves {shown} times the problem's {size(case.byte_count)}. " if times > 1.05 else ""
     if case.least_seconds[1] > case.least_seconds[0]:
         if case.total(lambda k: k.wavefronts) * 4 > case.total(lambda k: k.global_sectors):
             return (
@@ -168,6 +168,11 @@ def _launch_overhead(case: CaseProfile) -> str:
 
 
 def _host_waits(case: CaseProfile) -> str:
+    if len(case.kernels) > QUEUED_LAUNCHES:
+        return (
+            f"The host cannot make {len(case.kernels):,} launches as fast as the GPU runs them. "
+            "Fuse them, or capture them in a CUDA graph."
+        )
     return (
         f"The GPU idles for {lasting(case.gaps)} until the host launches more. "
         "Remove the synchronisation from the call, "
@@ -248,7 +253,7 @@ ADVICE: dict[str, tuple[str, Callable[[CaseProfile], str]]] = {
             "Multiplies and adds are {} of its instructions.",
             "Unroll loops whose bounds can be constants, "
             "take index arithmetic (above all / and %) out of them, "
-            "and give each thread more values.",
+            "give each thread more values, and try intrinsics such as __sinf.",
         ),
     ),
     "dependent_instructions": (

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from slurmbench._analysis.explain.case import CaseProfile
-from slurmbench._analysis.explain.launch import LANES, SECTOR_BYTES, KernelProfile, ratio, share
+from slurmbench._analysis.explain.launch import LANES, SECTOR_BYTES, KernelProfile, share
 from slurmbench._analysis.explain.split import split_time
 from slurmbench._analysis.words import duration, number, percent
 
@@ -36,7 +36,7 @@ def lasting(seconds: float) -> str:
 
 class Indicator(NamedTuple):
     label: str
-    read: Callable[[CaseProfile], float]
+    read: Callable[[CaseProfile], float | None]
     text: Callable[[float], str]
     worse: int  # whether MORE or LESS of it speaks for the cause
     needs: str = ""  # it is known if any of these figures was measured
@@ -84,8 +84,8 @@ def _part(label: str, part: str, needs: str = "stall_memory_dependency") -> Indi
 
 def _quotient(
     over: Callable[[KernelProfile], float], under: Callable[[KernelProfile], float]
-) -> Callable[[CaseProfile], float]:
-    return lambda case: ratio(case.total(over), case.total(under))
+) -> Callable[[CaseProfile], float | None]:
+    return lambda case: case.total(over) / whole if (whole := case.total(under)) else None
 
 
 def _executed(label: str, kind: str) -> Indicator:
@@ -99,13 +99,6 @@ WASTED_SECTORS = Indicator(
     percent,
     MORE,
     "global_bytes sass_wasted_sectors load_efficiency",
-)
-SECTORS_A_REQUEST = Indicator(
-    "sectors for a warp's access",
-    _quotient(lambda k: k.thread_sectors, lambda k: k.requests),
-    number,
-    MORE,
-    "load_requests",
 )
 ASKED_BYTES = Indicator(
     "global loads and stores",
@@ -169,7 +162,7 @@ _OCCUPANCY = (
 )
 
 INDICATORS: dict[str, tuple[Indicator, ...]] = {
-    "uncoalesced_access": (WASTED_SECTORS, SECTORS_A_REQUEST, MEMORY_WAITS),
+    "uncoalesced_access": (WASTED_SECTORS, MEMORY_WAITS),
     "redundant_traffic": (
         ASKED_BYTES,
         DRAM_BYTES,

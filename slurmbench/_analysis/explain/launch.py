@@ -37,6 +37,11 @@ class Card:
     def warps_per_scheduler(self) -> int:
         return {75: 8, 86: 12, 87: 12, 89: 12, 110: 12, 120: 12, 121: 12}.get(self.arch, 16)
 
+    @property
+    def float64_cycles(self) -> float:
+        """That an SM takes for a warp's float64 instruction. Only the largest chips have many such units."""
+        return {60: 1, 70: 1, 80: 1, 90: 0.5, 100: 0.5}.get(self.arch, 16)
+
 
 def ratio(part: float, whole: float) -> float:
     return part / whole if whole > 0 else 0.0
@@ -101,7 +106,8 @@ class KernelProfile:
         if self.has("sass_wasted_sectors"):
             return self["sass_wasted_sectors"]
         if self.has("global_bytes"):
-            return max(0.0, self.thread_sectors - self["global_bytes"] / SECTOR_BYTES)
+            unused = self.thread_sectors - self["global_bytes"] / SECTOR_BYTES
+            return unused if unused > self.requests else 0.0  # a broadcast cannot take less than a sector
         wasted = 0.0
         for direction in ("load", "store"):
             sectors = self._sectors(direction)
@@ -139,16 +145,21 @@ class KernelProfile:
 
     @cached_property
     def wavefronts(self) -> float:
-        """The cycles that shared memory worked for."""
+        """The cycles that shared memory worked for loads and stores."""
         rates = "shared_load_throughput", "shared_store_throughput"
-        return sum(self._moved(rate, WAVEFRONT_BYTES) for rate in rates) + self["shared_atomic_wavefronts"]
+        return sum(self._moved(rate, WAVEFRONT_BYTES) for rate in rates)
+
+    @property
+    def atomic_wavefronts(self) -> float:
+        """The cycles of atomics in shared memory. Without source lines, they are what L1 has left over."""
+        left = self["l1_wavefronts"] - self.wavefronts - self.all_sectors / LINE_SECTORS
+        return self["sass_atomic_wavefronts"] or max(0.0, min(left, LANES * self["shared_atomics"]))
 
     @property
     def cached_wavefronts(self) -> float:
         """The cycles that the L1 cache worked for. In each, it gives between one sector and a whole line."""
-        return min(
-            self.all_sectors, max(self.all_sectors / LINE_SECTORS, self["l1_wavefronts"] - self.wavefronts)
-        )
+        left = self["l1_wavefronts"] - self.wavefronts - self.atomic_wavefronts
+        return min(self.all_sectors, max(self.all_sectors / LINE_SECTORS, left))
 
     @property
     def wasted_wavefronts(self) -> float:
@@ -204,6 +215,13 @@ class KernelProfile:
         return self._per_active_cycle(self["l1_wavefronts"] or self.wavefronts + self.cached_wavefronts)
 
     @property
+    def float64_busy(self) -> float:
+        """As a share of the launch's time. Only nvprof counts it, since it would cost the others a pass."""
+        return self["float64_busy"] or share(
+            self.executed("float64") * self.card.float64_cycles, self.sm_cycles
+        )
+
+    @property
     def memory_busy(self) -> float:
         """Of what all SMs share, as a share of the launch's time."""
         return max(self.dram_busy, self["l2_busy"], self["atomic_unit_busy"] if self.atomic_sectors else 0)
@@ -211,7 +229,7 @@ class KernelProfile:
     @cached_property
     def busiest(self) -> float:
         """Of any unit. Hiding latency can fill only the rest of the time."""
-        slow_pipes = share(max(self["float64_busy"], self["special_busy"]), self.sms_active)
+        slow_pipes = share(max(self.float64_busy, self["special_busy"]), self.sms_active)
         return max(self.memory_busy, self.l1_busy, self.issue_busy, self["tensor_utilization"], slow_pipes)
 
     # How well it filled the GPU.

@@ -182,7 +182,7 @@ class TimeModel:
 
     @cached_property
     def shared_traffic(self) -> Term:
-        useful = self.case.total(lambda k: k.wavefronts - k.wasted_wavefronts - k["shared_atomic_wavefronts"])
+        useful = self.case.total(lambda k: k.wavefronts - k.wasted_wavefronts)
         return Term(max(0.0, useful), self._loop("shared_traffic"), least=0)
 
     @cached_property
@@ -190,12 +190,15 @@ class TimeModel:
         """The cycles of the data path that shared memory and the L1 cache have in common."""
         case = self.case
         cached = case.total(lambda k: k.cached_wavefronts)
-        dataless = case.total(lambda k: max(0.0, k["l1_wavefronts"] - k.wavefronts - k.cached_wavefronts))
+        sectors = Term(case.total(lambda k: k.all_sectors), "redundant_traffic", factors=((self.traffic, 1),))
+        dataless = case.total(
+            lambda k: max(0.0, k["l1_wavefronts"] - k.wavefronts - k.cached_wavefronts - k.atomic_wavefronts)
+        )
         return total(
             self.shared_traffic,
             Term(case.total(lambda k: k.wasted_wavefronts), "bank_conflicts", least=0),
-            Term(case.total("shared_atomic_wavefronts"), "contended_atomics", least=0),
-            Term(cached, "redundant_traffic", factors=((self.traffic, 1),)),
+            Term(case.total(lambda k: k.atomic_wavefronts), "contended_atomics", least=0),
+            Term(cached, "queues", factors=((sectors, 1),)),
             Term(dataless, self._loop("instruction_mix")),  # shuffles, and accesses with no active lane
         )
 
@@ -210,7 +213,7 @@ class TimeModel:
 
     def _slow_pipes(self) -> Term:
         """The time of the float64 pipe, for each issue slot that is used."""
-        float64 = self.case.total(lambda k: k.seconds * k["float64_busy"])
+        float64 = self.case.total(lambda k: k.seconds * k.float64_busy)
         return Term(1 + ratio(float64, self.parts["issuing"]), "slow_arithmetic", least=1)
 
     @cached_property
