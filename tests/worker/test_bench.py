@@ -16,6 +16,7 @@ from torch import nn
 from torch.nn import functional
 
 import slurmbench
+from slurmbench._analysis.load import load_results
 
 each_device = pytest.mark.parametrize("device", DEVICES)
 
@@ -57,7 +58,7 @@ def test_a_row_for_each_variant_with_the_columns_of_a_run(device, tmp_path, monk
     assert list(table.timer[:2]) == ["cupti" if device == "cuda" else "host"] * 2
     assert 0 < table.rel_error[0] < 1e-6
     stored = pandas.read_parquet(ROOT / "results/example/results.parquet").columns
-    axes = {"seq_len", "head_dim", "batch", "heads", "dtype", "mask", "window", "kv_heads", "q_len", "values"}
+    axes = set(load_results(ROOT / "results/example").manifest.workload.axes)
     assert set(stored) - axes <= set(table.columns)
     assert list(tmp_path.iterdir()) == []
 
