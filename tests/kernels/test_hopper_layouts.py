@@ -84,15 +84,14 @@ def test_a_sequence_of_nan_does_not_reach_its_neighbours():
 
 
 def test_a_ragged_tensor_may_have_no_memory_before_it():
-    """The shift that aligns a short first sequence with the tensor's end must not take TMA outside the tensor."""
+    """The shift that aligns a sequence with the tensor's end must not take TMA outside the tensor."""
     torch.cuda.empty_cache()
-    starts, rows = (
-        cumulative([70, 130]),
-        2**22,
-    )  # the spare rows of K and V make each an allocation of its own
+    starts = cumulative([70, 130])
+    rows = 2**22  # the spare rows make K and V each an allocation of its own
     q, k, v = normal(200, 1, 128), normal(rows, 1, 128), normal(rows, 1, 128)
     found, expected = (
-        run(RAGGED, RAGGED.build_here(), CAUSAL, [q, k[:end], v[:end], starts, starts]) for end in (rows, 200)
+        run(RAGGED, RAGGED.build_here(), CAUSAL, [q, k[:end], v[:end], starts, starts])
+        for end in (rows, 2**15)
     )
     assert torch.equal(found[0], expected[0])
 

@@ -22,12 +22,12 @@ cudaError_t run_backward_as(const Job& job, const Gradients& d, Workspace& works
     const Splitting splitting = choose_splitting(job, S::KEYS, S::QUERIES);
     KeySchedule<S::KEYS, S::QUERIES> schedule(job, splitting);
     TileList& list = schedule.list;
-    const int blocks = job.q.heads * schedule.head_blocks;
+    const int blocks = job.q.heads * job.queries.blocks(S::QUERIES);
     Scratch<S::QUERIES> scratch = {workspace.take<Statistics<S::QUERIES>>(blocks),
                                    workspace.take<Piece>(size_t(blocks) * S::PIECES), workspace.take<unsigned>(1)};
     const Tensor k_parts = take_parts(d.k, splitting.parts, workspace);
     const Tensor v_parts = take_parts(d.v, splitting.parts, workspace);
-    if (RAGGED) list.runs = workspace.take<Run>(list.tiles / list.heads);
+    if (RAGGED) list.runs = workspace.take<Run>(list.entries());
     if (planning) return cudaSuccess;
 
     if (!d.q.data) scratch.d_q_sums = nullptr;

@@ -29,17 +29,18 @@ struct Piece {
 
 template <int QUERIES>
 struct Scratch {
-    Statistics<QUERIES>* statistics;  // [head][block]
-    Piece* d_q_sums;                  // [head][64 queries][panel]; null if dQ is not wanted
+    Statistics<QUERIES>* statistics;  // by RowBlock::index
+    Piece* d_q_sums;                  // [RowBlock::index][64 queries][panel]; null if dQ is not wanted
     unsigned* tiles_taken;            // beyond each thread block's first
 };
 
 constexpr int PASS_THREADS = 256;
 
-// A block of rows of one head, and its number among that head's blocks.
+// A block of rows of one head.
 struct RowBlock {
     Place start;
-    int sequence, number;
+    int sequence;
+    int index;      // in the scratch: by sequence, head and block, or if ragged by head, sequence and block
     bool is_spare;  // see Lengths::blocks
 };
 
@@ -51,14 +52,15 @@ DEVICE RowBlock row_block(unsigned from_end, const Lengths& lengths, const Tenso
         const int number = index / tensor.heads, sequence = lengths.sequence_of(number, size);
         const Rows rows = lengths[sequence];
         const int block = number - lengths.first_block(sequence, size), row = rows.first + block * size;
-        return {{rows.batch, int(index % tensor.heads), row}, sequence, number, block > 0 && row >= lengths.rows};
+        const int head = index % tensor.heads;
+        return {{rows.batch, head, row}, sequence, head * lengths.blocks(size) + number, block > 0 && row >= lengths.rows};
     }
     const unsigned blocks = ceil_div(lengths.rows, size);
     const bool heads_inside = tensor.strides.head < tensor.strides.row;
     const unsigned inner_size = heads_inside ? tensor.heads : blocks, middle_size = heads_inside ? blocks : tensor.heads;
     const int inner = index % inner_size, middle = index / inner_size % middle_size, sequence = index / inner_size / middle_size;
     const int head = heads_inside ? inner : middle, block = heads_inside ? middle : inner;
-    return {{sequence, head, block * size}, sequence, int(sequence * blocks + block), false};
+    return {{sequence, head, block * size}, sequence, int((sequence * tensor.heads + head) * blocks + block), false};
 }
 
 template <int QUERIES>
@@ -99,7 +101,7 @@ __global__ void __launch_bounds__(PASS_THREADS) prepare_backward(const __grid_co
 
     const RowBlock rows = row_block(blockIdx.x, a.tiling.queries, a.d_out, QUERIES);
     if (rows.is_spare) return;
-    const int block = rows.start.head * a.tiling.queries.blocks(QUERIES) + rows.number;
+    const int block = rows.index;
     const int column = threadIdx.x % ROW_THREADS * CHUNK;
     const auto query = [&](int round) { return round * ROWS_AT_ONCE + int(threadIdx.x / ROW_THREADS); };
 
@@ -148,7 +150,7 @@ DEVICE void round_query_gradient(const PassArguments<QUERIES>& a, unsigned index
     const int warp = threadIdx.x / ROW_CHUNKS / QUADS;
     Place at = rows.start;
     at.row += piece / PANELS * GROUP_ROWS + warp * WARP_ROWS + quad, at.column = piece % PANELS * PANEL + chunk * CHUNK;
-    const size_t block = rows.start.head * a.tiling.queries.blocks(QUERIES) + rows.number;
+    const size_t block = rows.index;
     await_previous_launch();
     if (at.row >= a.d_q.rows || at.column >= a.d_q.columns) return;
 

@@ -39,13 +39,13 @@ struct KeySchedule {
     attention::Mask seen_by;
     int first_query;
     int q_heads, group_heads;
-    int head_blocks;  // in the scratch, for all sequences
+    int head_blocks;  // from one head to the next in the scratch; see RowBlock
     Tiling tiling;
     TileList list;
 
     KeySchedule(const Job& job, Splitting splitting)
         : seen_by{job.mask.ahead, job.mask.behind}, first_query(job.k.rows - job.q.rows), q_heads(job.q.heads),
-          group_heads(job.group_heads()), head_blocks(job.queries.blocks(QUERIES)),
+          group_heads(job.group_heads()), head_blocks(RAGGED ? job.queries.blocks(QUERIES) : ceil_div(job.q.rows, QUERIES)),
           tiling{job.queries, job.keys, KEY_STRIPS, KEYS, job.k.heads, QUERIES, splitting},
           list(tiling.list(job.is_causal() ? job.sm_count : 0)) {}
 
@@ -58,10 +58,11 @@ struct KeySchedule {
         // Keys that no query sees get one block, which the mask hides, and so gradients of zero.
         const int blocks = max(ceil_div(end, QUERIES) - first_block, 1);
         const unsigned heads = unsigned(q_heads) / drawn.heads, first_head = drawn.head * heads;
+        const int sequence_index = RAGGED ? drawn.first_block : drawn.q.batch * q_heads * head_blocks;
         return {drawn.q.first + first_block * QUERIES,
                 blocks,
                 int(heads),
-                int(first_head * head_blocks + drawn.first_block + first_block),
+                int(sequence_index + first_head * head_blocks + first_block),
                 {drawn.k.batch, int(first_head / group_heads), key},
                 drawn.q.batch,
                 int(first_head),
@@ -93,9 +94,6 @@ struct KeySchedule {
 inline Splitting choose_splitting(const Job& job, int tile_keys, int block_queries) {
     constexpr double START_AND_END = 1.5, ADDING_UP = 1;  // for each tile
     const int group = job.group_heads(), sequences = job.queries.sequences;
-#ifdef TUNING
-    if (const char* parts = getenv("PARTS"); parts && atoi(parts)) return {atoi(parts), atoi(getenv("WHOLE"))};
-#endif
     if (RAGGED) {
         // The work is at least what it would be with even lengths. No whole tile may take longer than that.
         const double mean_blocks = double(job.q.rows) / sequences / block_queries;

@@ -253,12 +253,11 @@ struct Consumer {
             sum[0] = row_sum(softmax.sum[0]), sum[1] = row_sum(softmax.sum[1]);
         }
         if (a.log_sums.data) {
-            const int q_len = band.seq_len - band.first_query;
 #pragma unroll
             for (int h = 0; h < 2; ++h) {
                 const int row = part.row + row_in_warp(h);
                 const float log_sum = softmax.offset[h] + __log2f(sum[h]);
-                if (first_column() == 0 && row < q_len) a.log_sums[{part.batch, part.head, row}] = log_sum;
+                if (first_column() == 0 && row < band.queries()) a.log_sums[{part.batch, part.head, row}] = log_sum;
             }
         }
         // A split may hold no key that the row sees.

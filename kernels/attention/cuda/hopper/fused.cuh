@@ -44,17 +44,17 @@ __global__ void __launch_bounds__(S::THREADS, 1) fused_attention(const __grid_co
 // Takes its scratch from `workspace`, and launches unless that only counts.
 template <class T, class S>
 cudaError_t run_fused(const Job& job, Workspace& workspace, bool planning) {
-    FusedArguments a = {{}, {}, {}, {}, choose_schedule(job, S::KEYS, S::WIDTH, S::GROUPS), job.scale,
-                        headroom<T>(job.k.rows), job.group_heads(), job.log_sums};
+    FusedArguments a = {{}, {}, {}, {}, job.scale, headroom<T>(job.k.rows), Divisor::of(job.group_heads()), job.log_sums,
+                        choose_schedule(job, S::KEYS, S::WIDTH, S::GROUPS)};
     Schedule& schedule = a.schedule;
     Tensor out = job.out;
-    if (schedule.splits > 1) {
-        out.batch *= schedule.splits;
+    if (schedule.splits.value > 1) {
+        out.batch *= schedule.splits.value;
         out = workspace.take_like(out);
         a.log_sums = workspace.take_by_query(out);
     }
     if (RAGGED) {
-        schedule.list.runs = workspace.take<Run>(schedule.list.tiles / schedule.list.heads);
+        schedule.list.runs = workspace.take<Run>(schedule.list.entries());
         schedule.ragged_counter = workspace.take<unsigned>(1);
     }
     if (planning) return cudaSuccess;
@@ -65,14 +65,14 @@ cudaError_t run_fused(const Job& job, Workspace& workspace, bool planning) {
         return cudaErrorInvalidValue;
     cudaError_t error = cudaSuccess;
     if (RAGGED)
-        error = launch_listing({schedule.tiling, schedule.list, schedule.thread_blocks, schedule.ragged_counter}, job.stream);
+        error = launch_listing({schedule.tiling(job), schedule.list, schedule.thread_blocks, schedule.ragged_counter}, job.stream);
     if (error != cudaSuccess) return error;
     error = launch(fused_attention<T, S>, a, schedule.thread_blocks, S::THREADS, S::SHARED_BYTES, job.stream,
                    RAGGED ? EARLY : IN_ORDER);
-    if (error != cudaSuccess || schedule.splits == 1) return error;
+    if (error != cudaSuccess || schedule.splits.value == 1) return error;
 
     const MergeArguments merge = {static_cast<const uint4*>(out.data), a.log_sums.data, job.out, job.log_sums.data,
-                                  schedule.splits, int(job.out.all_rows()), out.row_chunks()};
+                                  schedule.splits.value, int(job.out.all_rows()), out.row_chunks()};
     return launch(merge_splits<T>, merge, ceil_div(merge.rows * merge.row_chunks, MERGE_THREADS), MERGE_THREADS, 0,
                   job.stream, EARLY);
 }

@@ -45,10 +45,10 @@ struct FusedShape {
 
 struct FusedArguments {
     CUtensorMap q, k, v, out;
-    Schedule schedule;
     float scale, headroom;
-    int group_heads;
+    Divisor group_heads;
     QueryValues log_sums;  // without data unless the merge or the backward pass needs them
+    Schedule schedule;
 };
 
 }  // namespace hopper

@@ -60,6 +60,7 @@ struct Band {
     Band() = default;
     explicit Band(const Job& job) : mask(job.mask), seq_len(job.k.rows), first_query(job.k.rows - job.q.rows) {}
 
+    HOST_DEVICE int queries() const { return seq_len - first_query; }
     HOST_DEVICE int position(int row) const { return first_query + row; }
     HOST_DEVICE int first_key(int row) const { return mask.first_key(position(row)); }
     HOST_DEVICE int end_key(int row) const { return mask.end_key(position(row), seq_len); }

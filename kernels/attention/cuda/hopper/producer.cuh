@@ -23,7 +23,7 @@ DEVICE void produce_keys_and_values(const FusedArguments& a) {
         S::tile(slot) = tile;
         tile_ring.expect(slot, 0);
         if (tile.blocks == 0) break;
-        const int head = unsigned(tile.head) / a.group_heads;
+        const int head = a.group_heads.into(tile.head);
 #pragma unroll 1
         for (int step = 0; step < tile.blocks; ++step) {
             if (step == tile.blocks - 1) index = a.schedule.next(index);

@@ -34,23 +34,23 @@ inline int next_counter() {
 struct Schedule {
     Band band;
     int groups;  // the warpgroups at work, and so a tile's height
-    int splits;  // with few rows, this many thread blocks share one tile's keys
-    int batch;
-    Tiling tiling;
-    TileList list;
-    int tiles, thread_blocks;
+    Divisor splits;  // with few rows, this many thread blocks share one tile's keys
+    int batch, tiles, thread_blocks;
     bool unmasked;
     int counter = 0;
+    TileList list;
     unsigned* ragged_counter = nullptr;  // takes the place of `counter` where the number of tiles is not known
 
     Schedule(const Job& job, int groups, int splits)
-        : band(job), groups(groups), splits(splits), batch(job.q.batch),
-          tiling{job.queries, job.keys, QUERY_STRIPS, groups * GROUP_ROWS, job.q.heads, GROUP_ROWS} {
-        list = tiling.list(ceil_div(job.sm_count, splits));
+        : band(job), groups(groups), splits(Divisor::of(splits)), batch(job.q.batch),
+          list(tiling(job).list(ceil_div(job.sm_count, splits))) {
         tiles = list.tiles * splits;
         thread_blocks = std::min(tiles, job.sm_count);
         unmasked = std::min(job.mask.behind, job.mask.ahead) >= band.seq_len;
     }
+
+    HOST_DEVICE int tile_rows() const { return groups * GROUP_ROWS; }
+    Tiling tiling(const Job& job) const { return {job.queries, job.keys, QUERY_STRIPS, tile_rows(), job.q.heads, GROUP_ROWS}; }
 
     // The index of the thread block's tile after this one.
     DEVICE int next(int index) const {
@@ -63,17 +63,18 @@ struct Schedule {
     template <int KEYS>
     DEVICE Tile tile(unsigned index) const {
         Tile tile = {};
-        if (splits > 1) tile.split = index % splits, index /= splits;
-        const Drawn drawn = list[index];
+        const unsigned place = RAGGED ? index : splits.into(index);
+        if (!RAGGED) tile.split = index - place * splits.value;
+        const Drawn drawn = list[place];
         if (drawn.strips == 0) return tile;
         tile.q = drawn.q, tile.k_batch = drawn.k.batch, tile.head = drawn.head;
         // Tiles are counted from the end, so that the one with idle warpgroups is the shortest under a causal mask.
-        const int end = drawn.q.first + ceil_div(tiling.queries.rows - drawn.q.first, GROUP_ROWS) * GROUP_ROWS;
-        tile.row = end - (drawn.strip + 1) * tiling.strip_rows;
+        const int end = drawn.q.first + ceil_div(band.queries() - drawn.q.first, GROUP_ROWS) * GROUP_ROWS;
+        tile.row = end - (drawn.strip + 1) * tile_rows();
         tile.key = max(band.first_key(max(tile.row, drawn.q.first)), drawn.k.first);
-        tile.blocks = ceil_div(band.end_key(tile.row + tiling.strip_rows - 1) - tile.key, KEYS);
-        if (splits > 1) {
-            const int share = unsigned(tile.blocks + splits - 1) / splits, skipped = tile.split * share;
+        tile.blocks = ceil_div(band.end_key(tile.row + tile_rows() - 1) - tile.key, KEYS);
+        if (!RAGGED && splits.value > 1) {
+            const int share = splits.into(tile.blocks + splits.value - 1), skipped = tile.split * share;
             tile.key += skipped * KEYS;
             tile.blocks = min(share, tile.blocks - skipped);
         }
@@ -112,17 +113,17 @@ inline double cycles(const Schedule& s, int block_keys, int width) {
         // A step takes as long as one warpgroup's chain of work, which the others slow, or as all the products.
         const int step = std::max(products + groups * softmax + 200, groups * (products + block_keys / 2));
         const double start_and_end = 192.0 / block_keys;
-        return step * (ceil_div(ceil_div(keys, block_keys), s.splits) + start_and_end);
+        return step * (ceil_div(ceil_div(keys, block_keys), s.splits.value) + start_and_end);
     };
-    const int rows = s.tiling.strip_rows, strips = s.list.whole.strips;
-    const int first_rows = ceil_div(s.tiling.queries.rows, GROUP_ROWS) * GROUP_ROWS - (strips - 1) * rows;
+    const int rows = s.tile_rows(), strips = s.list.whole.strips.value;
+    const int first_rows = ceil_div(s.band.queries(), GROUP_ROWS) * GROUP_ROWS - (strips - 1) * rows;
     const double longest = tile(s.band.most_keys(rows), s.groups);
     const double shortest = tile(s.band.keys(0, first_rows), first_rows / GROUP_ROWS);
     const double share = double(s.tiles) / s.thread_blocks, mean = longest - (longest - shortest) / strips;
     // Tiles of all lengths pack well. Tiles of one length go in waves.
     const bool causal = s.band.mask.ahead < s.band.mask.behind;
     const double packed = causal ? share * (longest + shortest) / 2 : (ceil(share) - 1) * mean + shortest;
-    const int merge = s.splits > 1 ? 1500 + 45 * s.thread_blocks : 0;
+    const int merge = s.splits.value > 1 ? 1500 + 45 * s.thread_blocks : 0;
     return std::max({longest, packed, causal ? 0 : share * mean}) + merge;
 }
 

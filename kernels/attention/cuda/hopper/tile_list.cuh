@@ -7,6 +7,7 @@
 // the longest first.
 #pragma once
 
+#include "divisor.cuh"
 #include "job.cuh"
 #include "pipeline.cuh"
 
@@ -14,14 +15,15 @@ namespace hopper {
 
 // A stretch of the list: the tiles of one ragged sequence, or all those of a batch with one length.
 struct Run {
-    int first_tile, heads, strips, sorted_heads;  // no strips: the list has ended
+    int first_tile, heads;
+    Divisor strips, sorted_heads;  // no strips: the list has ended
     Rows q, k;
     int first_block;  // see Lengths::first_block
 };
 
 struct Drawn {
     Rows q, k;
-    int first_block;
+    int first_block;    // of a ragged sequence
     int head, heads;    // of its sequence
     int strip, strips;  // strip 0 is the longest; no strips: the list has ended
 };
@@ -36,9 +38,8 @@ struct Splitting {
 
 struct TileList {
     int tiles;  // of a ragged batch, no fewer than it has
-    int heads;  // those of a sequence; for a ragged batch, before they are split
+    Divisor heads;  // those of a sequence; for a ragged batch, before they are split
     Run whole;
-    int sequence_blocks;
     Run* runs = nullptr;  // of a ragged batch: the run of each `heads` tiles
 
     // Enough heads to give each thread block two tiles.
@@ -47,20 +48,22 @@ struct TileList {
         return enough < heads ? enough : heads;
     }
 
+    HOST_DEVICE int entries() const { return tiles / heads.value; }
+
     DEVICE Drawn operator[](unsigned index) const {
         if (index >= tiles) return {};
-        const Run run = RAGGED ? runs[index / heads] : whole;
-        if (RAGGED && run.strips == 0) return {};
+        const Run run = RAGGED ? runs[heads.into(index)] : whole;
+        const int strips = run.strips.value;
+        if (RAGGED && strips == 0) return {};
         if (RAGGED) index -= run.first_tile;
-        const unsigned unsorted_heads = run.heads - run.sorted_heads, unsorted = unsorted_heads * run.strips;
+        const unsigned unsorted_heads = run.heads - run.sorted_heads.value, unsorted = unsorted_heads * strips;
         const bool sorted = index >= unsorted;
-        const unsigned place = sorted ? index - unsorted : index, period = sorted ? run.sorted_heads : run.strips;
-        const unsigned slow = place / period, fast = place % period;
-        const unsigned head = sorted ? unsorted_heads + fast : slow;
-        const int strip = sorted ? slow : fast;
-        if (RAGGED) return {run.q, run.k, run.first_block, int(head), run.heads, strip, run.strips};
-        const int batch = head / heads;
-        return {{batch, 0}, {batch, 0}, batch * sequence_blocks, int(head % heads), heads, strip, run.strips};
+        const Divisor period = sorted ? run.sorted_heads : run.strips;
+        const unsigned place = sorted ? index - unsorted : index, slow = period.into(place), fast = place - slow * period.value;
+        const int head = sorted ? unsorted_heads + fast : slow, strip = sorted ? slow : fast;
+        if (RAGGED) return {run.q, run.k, run.first_block, head, run.heads, strip, strips};
+        const int batch = heads.into(head);
+        return {{batch, 0}, {batch, 0}, 0, head - batch * heads.value, heads.value, strip, strips};
     }
 };
 
@@ -80,9 +83,9 @@ struct Tiling {
     TileList list(int thread_blocks) const {
         const int strips = ceil_div(cut_lengths().rows, strip_rows), split_heads = heads * splitting.parts;
         const int tiles = cut_lengths().blocks(strip_rows) * split_heads, all_heads = queries.sequences * split_heads;
-        if (RAGGED) return {tiles, heads};
+        if (RAGGED) return {tiles, Divisor::of(heads)};
         const int sorted_heads = TileList::heads_to_sort(all_heads, strips, thread_blocks);
-        return {tiles, split_heads, {0, all_heads, strips, sorted_heads}, ceil_div(queries.rows, block_queries)};
+        return {tiles, Divisor::of(split_heads), {0, all_heads, Divisor::of(strips), Divisor::of(sorted_heads)}};
     }
 
     struct Size {
@@ -129,11 +132,11 @@ __global__ void __launch_bounds__(LIST_WARPS * WARP) list_sequences(const ListAr
     for (int lanes = 1; lanes < WARP; lanes *= 2) cost_after += __shfl_xor_sync(ALL_LANES, cost_after, lanes);
 
     // Sorting is needed only if too little work follows to fill the time that the longest tile takes.
-    const int heads = tiling.heads * size.parts, capacity = a.list.tiles / a.list.heads;
+    const int heads = tiling.heads * size.parts, capacity = a.list.entries();
     const bool near_the_end = cost_after * tiling.heads < 2 * a.thread_blocks * size.cost;
     const int sorted_heads = near_the_end ? TileList::heads_to_sort(heads, max(size.strips, 1), a.thread_blocks) : 1;
-    const Run run = {before * tiling.heads, heads, size.strips, sorted_heads, tiling.queries[mine], tiling.keys[mine],
-                     tiling.queries.first_block(mine, tiling.block_queries)};
+    const Run run = {before * tiling.heads, heads, Divisor::of(size.strips), Divisor::of(sorted_heads),
+                     tiling.queries[mine], tiling.keys[mine], tiling.queries.first_block(mine, tiling.block_queries)};
     for (int i = before + lane(); i < before + size.strips * size.parts; i += WARP) a.list.runs[i] = run;
     for (int i = all + mine * WARP + lane(); i < capacity; i += sequences * WARP) a.list.runs[i] = {};
 }
