@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import gc
 import statistics
 from collections.abc import Sequence
 
@@ -35,6 +36,7 @@ class Trial:
         self.facts: dict[int, Replaced] = {}
         for index in range(len(winners)):
             self.facts[index] = yield from self._warm_up((index,))
+        gc.collect()  # what the checks left behind would count as the step's memory
         self.kept = self._without(
             tuple(self.facts),
             {i: "it took no call of the script" for i, each in self.facts.items() if not each.calls},

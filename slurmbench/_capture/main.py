@@ -22,14 +22,14 @@ from slurmbench._script.profiling import profiled_step
 from slurmbench._script.serve import serve
 from slurmbench._script.steps import Script, Steps, whole_step
 
-WARM_UP_STEPS, TIMED_STEPS, PROFILED_STEPS = 2, 5, 2
+WARM_UP_STEPS, TIMED_STEPS, PROFILED_STEPS = 2, 5, 3
 MOST_POINTS = 8  # of one operation
 # If the small operations leave more of the step than this, large modules get a config too.
 MOST_UNCOVERED = 0.1
 LEAST_OWN_SHARE = 0.03  # that the code between such a module's parts must take
 
 
-@dataclass
+@dataclass(eq=False)
 class Group:
     """The calls of one operation, or those that cannot be captured for one reason."""
 
@@ -103,21 +103,28 @@ def _choose(ranked: list[Group], top: int) -> None:
 
 
 def _profile(script: Script, observer: Observer) -> Steps[dict[str, Group]]:
+    """Each figure is the median over the steps, so that one disturbed or incomplete trace does not count."""
     groups: dict[str, Group] = {}
-    for _ in range(PROFILED_STEPS):
+    steps = [collections.defaultdict[tuple[Group, str], float](float) for _ in range(PROFILED_STEPS)]
+    for totals in steps:
         events = None
         while events is None:
             events = yield from profiled_step(script.device)
         for owner, time_ms in times_ms(events, observer.nodes, script.device.type == "cuda").items():
             group = _group_of(owner, groups)
-            group.time_ms += time_ms / PROFILED_STEPS
+            totals[group, "time"] += time_ms
             if isinstance(owner, Node):
                 group.points[owner.point] += time_ms / PROFILED_STEPS
                 for caller in owner.callers:
-                    _group_of(caller, groups).parts_ms += time_ms / PROFILED_STEPS
+                    totals[_group_of(caller, groups), "parts"] += time_ms
         for node in calls_in(events, observer.nodes):
             if node.unit is node:
-                _group_of(node, groups).calls += 1 / PROFILED_STEPS
+                totals[_group_of(node, groups), "calls"] += 1
+    for group in groups.values():
+        group.time_ms, group.parts_ms, group.calls = (
+            statistics.median(totals[group, figure] for totals in steps)
+            for figure in ("time", "parts", "calls")
+        )
     return groups
 
 

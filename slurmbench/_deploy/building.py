@@ -74,6 +74,9 @@ def signature_of(
     ]
     with contextlib.suppress(WorkloadError):
         problem = Given(catalog, point, empty, direction)
+        if direction is not Direction.FORWARD:  # the meta device has no generator to draw these with
+            forward = Given(catalog, point, empty, Direction.FORWARD)
+            problem.grad_outputs = list(forward.evaluate(forward.first, precise=True).outputs)
         vars(problem.first)["expected"] = problem.evaluate(problem.first, precise=True)  # it has no checksums
         return problem.signature
     problem = Given(catalog, point, inputs, direction)

@@ -37,7 +37,8 @@ class Points:
                     point, torch.device("cuda" if torch.cuda.is_initialized() else "cpu")
                 )
             self._specs[key] = [
-                spec_of(each if isinstance(each, int | float) else torch.as_tensor(each)) for each in inputs
+                spec_of(each if isinstance(each, int | float | torch.Tensor) else torch.as_tensor(each))
+                for each in inputs
             ]
         return self._specs[key]
 

@@ -135,6 +135,18 @@ def test_apply_in_python_and_undo(norm, example):
     assert example["Norm"].forward is own and applied.calls == {"Norm": 4}
 
 
+def test_a_default_device_does_not_reach_our_own_tensors(norm, example):
+    """Any tensor that followed it would be on the meta device, and have no values."""
+    model, x = example["Model"]().to(DEVICE), torch.randn(64, 128, device=DEVICE)
+    expected = model(x), model(x[:5])
+    with torch.device("meta"):
+        applied = slurmbench.apply(model, norm)
+        found = model(x), model(x[:5])
+    applied.undo()
+    torch.testing.assert_close(found, expected)
+    assert applied.calls == {"Norm": 4}, applied.reasons
+
+
 def test_a_function_is_replaced_only_within_the_model_and_under_checkpointing(folder, example, tmp_path):
     """The results are given a baseline that is slow, so that the variant wins whatever the machine does."""
     write(folder, "gelu.py", "import torch\ndef forward(x): return x * (1 + torch.erf(x / 2**0.5)) / 2")
