@@ -18,7 +18,8 @@ from slurmbench._analysis.explain.launch import Card, KernelProfile
 from slurmbench._analysis.explain.rank import rank
 from slurmbench._analysis.explain.split import split_time
 from slurmbench._analysis.load import load_results
-from slurmbench._model.columns import GEOMETRY, RESOURCES
+from slurmbench._model.cause_counters import CAUSE_COUNTERS
+from slurmbench._model.columns import COUNTERS, GEOMETRY, RESOURCES
 from slurmbench._model.errors import InputError
 from slurmbench._model.lines import LINE_COLUMNS
 
@@ -271,6 +272,36 @@ def test_the_steps_of_public_tutorials_meet_the_targets():
     for group, steps in (("development", 20), ("held out", 11)):
         own = [each for each in scores if each.group == group]
         assert len(own) == steps and script["summary"](group, own)
+
+
+def as_from_nvprof(results):
+    """The run with only those of nvprof's default counters that CUPTI has too, under nvprof's names."""
+    rows = results.metrics
+    counted = rows[rows["source"] == "cupti"].assign(source="nvprof")
+    lanes = CAUSE_COUNTERS["active_lanes"]
+    counted.loc[counted["metric"] == lanes.ncu, "value"] /= 32
+    names = {each.ncu: each.nvprof for each in (lanes, CAUSE_COUNTERS["instructions"])}
+    counted["metric"] = counted["metric"].replace(names)
+    kept = counted[counted["metric"].isin([*COUNTERS, *names.values()])]
+    return replace(results, metrics=pd.concat([rows[rows["source"] == "trace"], kept]))
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "first"),
+    [
+        ("sgemm3", "sgemm4", "shared_traffic"),
+        ("transpose_coalesced", "transpose_padded", "bank_conflicts"),
+        ("reduce0", "reduce1", "instruction_mix"),
+        ("softmax1", "softmax2", "too_few_blocks"),
+    ],
+)
+def test_nvprof_s_coarser_counters(before, after, first):
+    folder = ROOT / "benchmarks/tutorials/h200"
+    results = as_from_nvprof(load_results(folder))
+    found = explain_case(results, load_lines(folder), *choose_cases(results, before, after, []))
+    assert found.causes[0].cause == first
+    assert sum(each.cost_ms for each in found.causes + found.remainder) == pytest.approx(found.at_stake_ms)
+    assert any("Not seen" in note and "atomics" in note for note in found.notes)
 
 
 def test_a_tuned_sgemm_is_told_to_prefetch():

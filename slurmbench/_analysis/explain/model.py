@@ -87,10 +87,8 @@ class TimeModel:
         return Term(stalls.value, "queues", factors=factors)
 
     def _by_stalls(self) -> Term:
-        parts, dependent = (
-            self.parts,
-            self._latency("dependent_instructions", self.case.mean(lambda k: k.busiest)),
-        )
+        parts = self.parts
+        dependent = self._latency("dependent_instructions", self.case.mean(lambda k: k.busiest))
         work = total(
             Term(parts["issuing"], "unmeasured", factors=((self.instructions, 1),)),
             self._global_waits(),
