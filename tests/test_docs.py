@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 import typer
-from harness import ROOT, read_sweep, write
+from harness import ROOT, cli, read_sweep, write
 
 import slurmbench
 from slurmbench._cli import explain, jobs, models, project, reports, sweeps  # noqa: F401
@@ -95,6 +95,13 @@ def test_the_readmes_variants_fit_the_starter(tmp_path):
     (block,) = blocks(ROOT / "README.md", "yaml")
     sweep = read_sweep(write(tmp_path, "config.yaml", "grid: {seq_len: 8, head_dim: 8}\n" + block))
     assert [case.variant for case in sweep.cases] == ["mine", "triton", "triton", "ext"]
+
+
+def test_the_readme_quotes_what_explain_says():
+    (block,) = (each for each in blocks(ROOT / "README.md", "console") if "slurmbench explain" in each)
+    command, *quoted = block.splitlines()
+    said = cli(ROOT, *shlex.split(command)[2:]).stdout.splitlines()
+    assert [line for line in quoted if line != "..." and line not in said] == []
 
 
 def test_the_readmes_bench():
