@@ -4,11 +4,13 @@ import io
 
 import numpy as np
 import pytest
+from harness import ROOT
 from inspection import all_flaws, drawn, panels, plotted, texts, written
 from matplotlib import cycler, rc_context
 from PIL import Image
 from synthetic import PEAK_BYTES, PEAK_FLOPS, case, grid, measured, part, random_run, save
 
+import slurmbench
 from slurmbench._report import figures
 from slurmbench._report.build import build, figures_of
 
@@ -242,3 +244,9 @@ def test_few_bank_conflicts_are_not_labelled_as_none():
         "0",
         "0.0164",
     ]
+
+
+def test_a_file_leaves_out_panels_of_one_point_first():
+    figure = slurmbench.figures(ROOT / "results/example")["latency-seq_len"]
+    titles = {axes.get_title() for axes in figure.axes}
+    assert titles == {f"head_dim={size}" for size in (256, 512, 1024, 2048)}

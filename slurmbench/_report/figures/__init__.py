@@ -18,7 +18,7 @@ from matplotlib.figure import Figure, SubFigure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from slurmbench._report.chart import GREY, Band, Chart
+from slurmbench._report.chart import GREY, Band, Chart, Panel
 from slurmbench._report.figures import panels, style
 
 T = TypeVar("T")
@@ -84,7 +84,13 @@ def _spread(items: Sequence[T], most: int) -> list[T]:
 def _what_fits(chart: Chart) -> list[Band]:
     bands = chart.bands[:1] if chart.choices else _spread(chart.bands, MOST_ROWS)
     rows = MOST_ROWS // len(bands) if chart.kind != "map" else MOST_ROWS // 2
-    return [replace(band, panels=_spread(band.panels, rows * MOST_COLUMNS[chart.kind])) for band in bands]
+    return [replace(band, panels=_fullest(band.panels, rows * MOST_COLUMNS[chart.kind])) for band in bands]
+
+
+def _fullest(every: Sequence[Panel], most: int) -> list[Panel]:
+    """At most so many panels. Those with only a single point are the first to be left out."""
+    with_lines = [panel for panel in every if any(len(trace.x) > 1 for trace in panel.traces)]
+    return _spread(with_lines if len(with_lines) >= most else every, most)
 
 
 def _grid(chart: Chart, band: Band) -> tuple[int, int]:
