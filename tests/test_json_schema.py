@@ -11,11 +11,12 @@ from slurmbench._host.paths import CONFIGS
 
 SHIPPED = (CONFIGS / FILE_NAME).read_text(encoding="utf-8")
 SMALLEST = "grid: {seq_len: 8, head_dim: 8}\nvariants: {a: {kernel: torch/sdpa}}\n"
+SITES = [*sorted(CONFIGS.glob("sites/*.yaml")), CONFIGS.parent / "examples/tutorial/site.yaml"]
 SWEEPS = [
     path
     for folder in (CONFIGS, CONFIGS.parent / "examples")
     for path in sorted(folder.rglob("*.yaml"))
-    if path.parent.name != "sites"
+    if path not in SITES
 ]
 
 
@@ -34,8 +35,7 @@ def test_it_accepts_each_shipped_config(path):
 
 
 def test_it_accepts_each_site_laid_over_a_config():
-    sites = [yaml.safe_load(path.read_text(encoding="utf-8")) for path in (CONFIGS / "sites").glob("*.yaml")]
-    assert sites
+    sites = [yaml.safe_load(path.read_text(encoding="utf-8")) for path in SITES]
     assert [complaints(yaml.safe_load(SMALLEST) | site) for site in sites] == [[]] * len(sites)
 
 
