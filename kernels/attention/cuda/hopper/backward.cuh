@@ -35,14 +35,16 @@ cudaError_t run_backward_as(const Job& job, const Gradients& d, Workspace& works
     const PassArguments<S::QUERIES> pass = {job.out, d.out, d.q, {d.k, d.v},
                                             {k_parts, v_parts}, job.log_sums, scratch, schedule.tiling, logit_scale,
                                             d.q.data ? blocks * S::PIECES : 0};
-    BackwardArguments<S> a = {{}, {}, {}, {}, {d.k, k_parts}, {d.v, v_parts}, schedule, scratch, job.scale, logit_scale};
+    BackwardArguments<S> a = {{}, {}, {}, {}, {d.k, k_parts}, {d.v, v_parts}, schedule, scratch,
+                              job.scale, logit_scale};
     if (!describe(a.q, job.q, S::QUERIES) || !describe(a.d_out, d.out, S::QUERIES) ||
         !describe(a.k, job.k, GROUP_ROWS) || !describe(a.v, job.v, GROUP_ROWS))
         return cudaErrorInvalidValue;
 
     cudaError_t error = cudaSuccess;
     if (RAGGED)
-        error = launch_listing({schedule.tiling, list, job.is_causal() ? job.sm_count : 0, scratch.tiles_taken}, job.stream);
+        error = launch_listing({schedule.tiling, list, job.is_causal() ? job.sm_count : 0, scratch.tiles_taken},
+                               job.stream);
     if (error != cudaSuccess) return error;
     error = launch(prepare_backward<T, S::WIDTH, S::QUERIES>, pass, blocks, PASS_THREADS, 0, job.stream,
                    RAGGED ? EARLY : IN_ORDER);
@@ -51,8 +53,8 @@ cudaError_t run_backward_as(const Job& job, const Gradients& d, Workspace& works
                    job.stream, EARLY);
     const int adding_up = splitting.parts > 1 ? job.keys.blocks(ADDED_ROWS) * job.k.heads * 2 * (S::WIDTH / PANEL) : 0;
     if (error != cudaSuccess || pass.rounding_blocks + adding_up == 0) return error;
-    return launch(finish_backward<T, S::WIDTH, S::QUERIES>, pass, pass.rounding_blocks + adding_up, PASS_THREADS, 0, job.stream,
-                  EARLY);
+    return launch(finish_backward<T, S::WIDTH, S::QUERIES>, pass, pass.rounding_blocks + adding_up, PASS_THREADS, 0,
+                  job.stream, EARLY);
 }
 
 template <class T>

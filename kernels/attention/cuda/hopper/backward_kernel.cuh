@@ -22,7 +22,9 @@ DEVICE void produce_backward(const BackwardArguments<S>& a) {
     auto do_ring = S::do_ring();
     for (int index = blockIdx.x;; index = gridDim.x + atomicAdd(a.scratch.tiles_taken, 1)) {
         const KeyTile tile = a.schedule[index];
-        const auto keys = [&](int group) { return Place{tile.keys.batch, tile.keys.head, tile.keys.row + group * GROUP_ROWS}; };
+        const auto keys = [&](int group) {
+            return Place{tile.keys.batch, tile.keys.head, tile.keys.row + group * GROUP_ROWS};
+        };
         const uint32_t k_slot = k_ring.reserve();
         S::tile(k_slot) = tile;
         if (tile.blocks == 0) return k_ring.expect(k_slot, 0);

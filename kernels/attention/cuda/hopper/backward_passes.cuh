@@ -53,12 +53,15 @@ DEVICE RowBlock row_block(unsigned from_end, const Lengths& lengths, const Tenso
         const Rows rows = lengths[sequence];
         const int block = number - lengths.first_block(sequence, size), row = rows.first + block * size;
         const int head = index % tensor.heads;
-        return {{rows.batch, head, row}, sequence, head * lengths.blocks(size) + number, block > 0 && row >= lengths.rows};
+        const bool is_spare = block > 0 && row >= lengths.rows;
+        return {{rows.batch, head, row}, sequence, head * lengths.blocks(size) + number, is_spare};
     }
     const unsigned blocks = ceil_div(lengths.rows, size);
     const bool heads_inside = tensor.strides.head < tensor.strides.row;
-    const unsigned inner_size = heads_inside ? tensor.heads : blocks, middle_size = heads_inside ? blocks : tensor.heads;
-    const int inner = index % inner_size, middle = index / inner_size % middle_size, sequence = index / inner_size / middle_size;
+    const unsigned inner_size = heads_inside ? tensor.heads : blocks;
+    const unsigned middle_size = heads_inside ? blocks : tensor.heads;
+    const int inner = index % inner_size, middle = index / inner_size % middle_size;
+    const int sequence = index / inner_size / middle_size;
     const int head = heads_inside ? inner : middle, block = heads_inside ? middle : inner;
     return {{sequence, head, block * size}, sequence, int((sequence * tensor.heads + head) * blocks + block), false};
 }
@@ -78,7 +81,8 @@ struct PassArguments {
 DEVICE void zero_spare_rows(const Tensor& gradient, const Lengths& keys) {
     if (!gradient.data) return;
     const int used = __ldg(keys.cumulative + keys.sequences), row_chunks = gradient.row_chunks();
-    const size_t chunks = size_t(keys.rows - used) * gradient.heads * row_chunks, threads = size_t(gridDim.x) * PASS_THREADS;
+    const size_t chunks = size_t(keys.rows - used) * gradient.heads * row_chunks;
+    const size_t threads = size_t(gridDim.x) * PASS_THREADS;
     for (size_t i = size_t(blockIdx.x) * PASS_THREADS + threadIdx.x; i < chunks; i += threads) {
         const unsigned head = i / row_chunks;
         const int column = (i - size_t(head) * row_chunks) * CHUNK;

@@ -18,7 +18,8 @@ struct alignas(16) KeyTile {
     // As in warp_index, the shuffles keep what follows from a tile in uniform registers.
     DEVICE KeyTile uniform() const {
         const auto same = [](int value) { return __shfl_sync(ALL_LANES, value, 0); };
-        return {same(first_row), same(blocks), same(heads), same(first_index), {same(keys.batch), same(keys.head), same(keys.row)},
+        return {same(first_row), same(blocks), same(heads), same(first_index),
+                {same(keys.batch), same(keys.head), same(keys.row)},
                 same(q_batch), same(first_head), same(head_in_gradient)};
     }
 };
@@ -45,7 +46,8 @@ struct KeySchedule {
 
     KeySchedule(const Job& job, Splitting splitting)
         : seen_by{job.mask.ahead, job.mask.behind}, first_query(job.k.rows - job.q.rows), q_heads(job.q.heads),
-          group_heads(job.group_heads()), head_blocks(RAGGED ? job.queries.blocks(QUERIES) : ceil_div(job.q.rows, QUERIES)),
+          group_heads(job.group_heads()),
+          head_blocks(RAGGED ? job.queries.blocks(QUERIES) : ceil_div(job.q.rows, QUERIES)),
           tiling{job.queries, job.keys, KEY_STRIPS, KEYS, job.k.heads, QUERIES, splitting},
           list(tiling.list(job.is_causal() ? job.sm_count : 0)) {}
 
@@ -113,6 +115,7 @@ inline Splitting choose_splitting(const Job& job, int tile_keys, int block_queri
         const double packed = (job.is_causal() ? share : ceil(share)) * (heads * mean + START_AND_END);
         // Tiles of all lengths also fall out of step, and L2 holds what two heads of each need, but no more.
         const double misses = job.is_causal() ? std::clamp(0.9 + 0.05 * heads, 1., 1.3) : 1;
+        // Thread blocks also end further apart when the longest tile is long.
         const double tail = job.is_causal() ? 0.15 * heads * longest : 0;
         return std::max(packed * misses + tail, heads * longest + START_AND_END) + (parts > 1 ? share * ADDING_UP : 0);
     };

@@ -43,7 +43,9 @@ inline void copy(const Tensor& to, const Tensor& from, cudaStream_t stream) {
 }
 
 inline bool are_aligned(std::initializer_list<Tensor> tensors) {
-    return std::all_of(tensors.begin(), tensors.end(), [](const Tensor& t) { return uintptr_t(t.data) % CHUNK_BYTES == 0; });
+    return std::all_of(tensors.begin(), tensors.end(), [](const Tensor& t) {
+        return uintptr_t(t.data) % CHUNK_BYTES == 0;
+    });
 }
 
 template <class T>
@@ -97,7 +99,9 @@ inline int enter(const sb_call* call, const Format& format, Pass pass, Workspace
         return SB_OK;
     }
 
-    const auto gradient = [&](int i) { return format.tensor(call->input_gradients[i], call->input_gradient_strides[i]); };
+    const auto gradient = [&](int i) {
+        return format.tensor(call->input_gradients[i], call->input_gradient_strides[i]);
+    };
     const Gradients wanted = {format.tensor(call->output_gradients[0], call->output_strides[0]), gradient(0),
                               gradient(1), gradient(2)};
     Gradients d = wanted;

@@ -22,8 +22,10 @@ cudaError_t run_forward(const Job& job, Workspace& workspace, bool planning) {
     // Up to 96 the exponentials take about as long as the products, and a third warpgroup keeps both units busy.
     if (head_dim <= 64) return run_fused<T, FusedShape<64, 128, 3, 0, 0>>(job, workspace, planning);
     if constexpr (!RAGGED) {
-        if (head_dim <= 96 && is_brief(job)) return run_fused<T, FusedShape<96, 128, 2, 0, 32>>(job, workspace, planning);
-        if (head_dim <= 128 && is_brief(job)) return run_fused<T, FusedShape<128, 128, 2, 0, 32>>(job, workspace, planning);
+        if (head_dim <= 96 && is_brief(job))
+            return run_fused<T, FusedShape<96, 128, 2, 0, 32>>(job, workspace, planning);
+        if (head_dim <= 128 && is_brief(job))
+            return run_fused<T, FusedShape<128, 128, 2, 0, 32>>(job, workspace, planning);
     }
     if (head_dim <= 96) return run_fused<T, FusedShape<96, 96, 3, 0, 0>>(job, workspace, planning);
     if (head_dim <= 128) return run_fused<T, FusedShape<128, 128, 2, 64, 16>>(job, workspace, planning);

@@ -44,8 +44,8 @@ __global__ void __launch_bounds__(S::THREADS, 1) fused_attention(const __grid_co
 // Takes its scratch from `workspace`, and launches unless that only counts.
 template <class T, class S>
 cudaError_t run_fused(const Job& job, Workspace& workspace, bool planning) {
-    FusedArguments a = {{}, {}, {}, {}, job.scale, headroom<T>(job.k.rows), Divisor::of(job.group_heads()), job.log_sums,
-                        choose_schedule(job, S::KEYS, S::WIDTH, S::GROUPS)};
+    FusedArguments a = {{}, {}, {}, {}, job.scale, headroom<T>(job.k.rows), Divisor::of(job.group_heads()),
+                        job.log_sums, choose_schedule(job, S::KEYS, S::WIDTH, S::GROUPS)};
     Schedule& schedule = a.schedule;
     Tensor out = job.out;
     if (schedule.splits.value > 1) {
@@ -65,7 +65,8 @@ cudaError_t run_fused(const Job& job, Workspace& workspace, bool planning) {
         return cudaErrorInvalidValue;
     cudaError_t error = cudaSuccess;
     if (RAGGED)
-        error = launch_listing({schedule.tiling(job), schedule.list, schedule.thread_blocks, schedule.ragged_counter}, job.stream);
+        error = launch_listing({schedule.tiling(job), schedule.list, schedule.thread_blocks, schedule.ragged_counter},
+                               job.stream);
     if (error != cudaSuccess) return error;
     error = launch(fused_attention<T, S>, a, schedule.thread_blocks, S::THREADS, S::SHARED_BYTES, job.stream,
                    RAGGED ? EARLY : IN_ORDER);

@@ -49,7 +49,9 @@ struct KeyWarp {
     }
 
     // The warp's rows of a slot of dS.
-    DEVICE WarpRows<S::QUERIES / PANEL> rows(uint32_t slot) const { return {S::d_scores(slot, warp / GROUP_WARPS), warp}; }
+    DEVICE WarpRows<S::QUERIES / PANEL> rows(uint32_t slot) const {
+        return {S::d_scores(slot, warp / GROUP_WARPS), warp};
+    }
 
     // Starts S^T = K Q^T, or dP^T = V dO^T.
     static DEVICE void start_scores(Scores& result, uint32_t by_key, uint32_t by_query) {
@@ -128,7 +130,8 @@ struct KeyWarp {
     }
 
     // The gradient leaves through the warp's rows of a panel in shared memory.
-    DEVICE void store(const Tensor (&tensors)[2], const KeyTile& tile, const Gradient& sum, float scale, uint32_t panel) const {
+    DEVICE void store(const Tensor (&tensors)[2], const KeyTile& tile, const Gradient& sum, float scale,
+                      uint32_t panel) const {
         const Tensor& tensor = tensors[tile.heads < a.schedule.group_heads];
         const Place to = {tile.keys.batch, tile.head_in_gradient, tile.keys.row + warp * WARP_ROWS};
         const auto pair = [&](int i) { return pack<T>(sum[i] * scale, sum[i + 1] * scale); };
@@ -183,7 +186,9 @@ DEVICE void compute_key_gradients(const BackwardArguments<S>& a, int warp) {
         w.start_key_gradient(d_k, pairs, scores, ds_slot, q_slot, !block.is_first);
     };
     const auto walk = [&](const KeyTile& tile, uint32_t k_slot) {
-        w.for_each_block(tile, [&](const QueryBlock& block, int key, bool masked) { add_block(block, k_slot, key, masked); });
+        w.for_each_block(tile, [&](const QueryBlock& block, int key, bool masked) {
+            add_block(block, k_slot, key, masked);
+        });
         await_products<0>();
         pin(d_k), pin(d_v);
         w.q_ring.release_by_thread(q_slot);
@@ -272,7 +277,9 @@ DEVICE void compute_key_gradient(const BackwardArguments<S>& a, int warp) {
             w.q_ring.release_by_thread(q_slot);
         });
     };
-    for_each_tile<S>(walk, [&](const KeyTile& tile) { w.store(a.d_k, tile, d_k, a.logit_scale, S::staging() + S::DS_BYTES); });
+    for_each_tile<S>(walk, [&](const KeyTile& tile) {
+        w.store(a.d_k, tile, d_k, a.logit_scale, S::staging() + S::DS_BYTES);
+    });
 }
 
 }  // namespace hopper

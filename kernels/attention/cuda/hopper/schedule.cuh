@@ -50,7 +50,9 @@ struct Schedule {
     }
 
     HOST_DEVICE int tile_rows() const { return groups * GROUP_ROWS; }
-    Tiling tiling(const Job& job) const { return {job.queries, job.keys, QUERY_STRIPS, tile_rows(), job.q.heads, GROUP_ROWS}; }
+    Tiling tiling(const Job& job) const {
+        return {job.queries, job.keys, QUERY_STRIPS, tile_rows(), job.q.heads, GROUP_ROWS};
+    }
 
     // The index of the thread block's tile after this one.
     DEVICE int next(int index) const {

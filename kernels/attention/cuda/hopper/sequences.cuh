@@ -25,7 +25,9 @@ struct Lengths {
 
     // Scratch is kept by blocks of `size` rows, of which each sequence has its own. A ragged batch has one block to
     // spare for each sequence, so that finding the first takes no sum over those before.
-    HOST_DEVICE int blocks(int size) const { return RAGGED ? rows / size + sequences : sequences * ceil_div(rows, size); }
+    HOST_DEVICE int blocks(int size) const {
+        return RAGGED ? rows / size + sequences : sequences * ceil_div(rows, size);
+    }
     DEVICE int first_block(int i, int size) const {
         return RAGGED ? __ldg(cumulative + i) / size + i : i * ceil_div(rows, size);
     }

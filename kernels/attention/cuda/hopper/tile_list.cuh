@@ -59,7 +59,8 @@ struct TileList {
         const unsigned unsorted_heads = run.heads - run.sorted_heads.value, unsorted = unsorted_heads * strips;
         const bool sorted = index >= unsorted;
         const Divisor period = sorted ? run.sorted_heads : run.strips;
-        const unsigned place = sorted ? index - unsorted : index, slow = period.into(place), fast = place - slow * period.value;
+        const unsigned place = sorted ? index - unsorted : index;
+        const unsigned slow = period.into(place), fast = place - slow * period.value;
         const int head = sorted ? unsorted_heads + fast : slow, strip = sorted ? slow : fast;
         if (RAGGED) return {run.q, run.k, run.first_block, head, run.heads, strip, strips};
         const int batch = heads.into(head);
@@ -79,7 +80,8 @@ struct Tiling {
 
     HOST_DEVICE const Lengths& cut_lengths() const { return cut == QUERY_STRIPS ? queries : keys; }
 
-    // The list's last heads are sorted for this many thread blocks. A ragged batch's list still lacks its runs.
+    // The list's last heads are sorted for this many thread blocks, so 0 sorts none.
+    // A ragged batch's list still lacks its runs.
     TileList list(int thread_blocks) const {
         const int strips = ceil_div(cut_lengths().rows, strip_rows), split_heads = heads * splitting.parts;
         const int tiles = cut_lengths().blocks(strip_rows) * split_heads, all_heads = queries.sequences * split_heads;

@@ -69,7 +69,8 @@ template <int COLUMNS>
 DEVICE void prefetch_to_l2(const CUtensorMap& map, Place from) {
 #pragma unroll
     for (int panel = 0; panel < COLUMNS / PANEL; ++panel)
-        asm volatile("cp.async.bulk.prefetch.tensor." TMA_RANK ".L2.global " TMA_PLACE ";" ::TMA_OPERANDS(map, from, panel * PANEL));
+        asm volatile("cp.async.bulk.prefetch.tensor." TMA_RANK ".L2.global " TMA_PLACE ";"
+                     ::TMA_OPERANDS(map, from, panel * PANEL));
 }
 
 // One thread starts the copy of contiguous bytes; they count towards `barrier`.
@@ -151,9 +152,8 @@ struct WarpRows {
             if (elected()) {
 #pragma unroll
                 for (int panel = 0; panel < PANELS; ++panel)
-                    asm volatile("cp.async.bulk.tensor." TMA_RANK ".global.shared::cta.bulk_group " TMA_PLACE ", [%6];" ::
-                                     TMA_OPERANDS(map, to, column + panel * PANEL),
-                                 "r"(start + panel * PANEL_BYTES)
+                    asm volatile("cp.async.bulk.tensor." TMA_RANK ".global.shared::cta.bulk_group " TMA_PLACE ", [%6];"
+                                 ::TMA_OPERANDS(map, to, column + panel * PANEL), "r"(start + panel * PANEL_BYTES)
                                  : "memory");
             }
             commit_stores();
