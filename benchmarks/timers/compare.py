@@ -56,7 +56,7 @@ def ours(sweep: Sweep) -> list[Measured]:
 
 
 def run_nvbench(sweep: Sweep, output: str) -> None:
-    from cuda import bench
+    import cuda.bench as bench
 
     def measure(state: bench.State) -> None:
         launch = launcher(sweep, sweep.cases[state.get_int64("case")])
