@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import gc
 import json
 import uuid
 from collections.abc import Iterator
@@ -17,6 +16,7 @@ from slurmbench._collect import best
 from slurmbench._collect.lines import line_tables
 from slurmbench._collect.summary import Summary, summarise
 from slurmbench._collect.tables import Store, Tables
+from slurmbench._host.garbage import no_garbage_collection
 from slurmbench._launch import wait as waiting
 from slurmbench._launch.state import RunState
 from slurmbench._model.errors import SlurmbenchError
@@ -35,25 +35,13 @@ def collect(run: Run, *, wait: bool = False) -> Summary:
         run
     )  # before the journals, or a concurrent collect's newer rows would seem lost
     store = Store()
-    with _no_garbage_collection():
+    with no_garbage_collection():  # records form no cycles, and scanning millions of them is slow
         state = RunState(run, keep=store.add).refresh()
     if wait:
         waiting.wait(state)
     _refuse_to_lose(measured, run, state)
-    with _no_garbage_collection():
+    with no_garbage_collection():
         return _write(state, store)
-
-
-@contextlib.contextmanager
-def _no_garbage_collection() -> Iterator[None]:
-    """Turns the cycle collector off. Records form no cycles, and scanning millions of them is slow."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _write(state: RunState, store: Store) -> Summary:

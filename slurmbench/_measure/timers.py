@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
-import gc
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from time import perf_counter  # by name, so that a variant which replaces time's does not reach it
@@ -14,6 +12,7 @@ from typing import NamedTuple
 import torch
 
 from slurmbench._host.cpu import seconds_waited
+from slurmbench._host.garbage import no_garbage_collection
 from slurmbench._measure import driver
 from slurmbench._measure.cupti import MEMORY, CuptiUnusable, Tracer
 from slurmbench._model.samples import Activity, Sample
@@ -33,17 +32,6 @@ class Calls(NamedTuple):
     barrier: Action | None = None  # of the ranks' GPUs, queued behind the gate and ahead of the call
 
 
-@contextlib.contextmanager
-def _no_collections() -> Iterator[None]:
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 class HostTimer:
     name = "host"
     warm = False  # whether a GPU's cache is left as the last call left it
@@ -53,7 +41,7 @@ class HostTimer:
     ) -> list[Sample]:
         """On a GPU, `gate` is how many seconds the work may be held back while the host queues it."""
         waited, start = seconds_waited(), perf_counter()
-        with _no_collections():
+        with no_garbage_collection():
             samples = [self.once(calls) for _ in range(count)]
         starved = seconds_waited() - waited > STARVED_SHARE * (perf_counter() - start)
         return [replace(sample, starved=starved) for sample in samples]
@@ -152,7 +140,7 @@ class EventTimer(HostTimer):
             self.events.end()
 
         samples = []
-        with _no_collections():
+        with no_garbage_collection():
             for number in range(count):
                 self._before_sample(calls, is_first=not number)
                 self.wait()
@@ -184,7 +172,7 @@ class CuptiTimer(EventTimer):
             self.kernels.mark()  # behind the barrier, which is no part of the sample
 
         samples = []
-        with _no_collections(), self.tracer.tracing(allocations) as trace:
+        with no_garbage_collection(), self.tracer.tracing(allocations) as trace:
             for number in range(count):
                 self._before_sample(calls, is_first=not number)
                 if not calls.barrier:

@@ -16,7 +16,7 @@ from slurmbench._profile import in_process
 from slurmbench._profile.attempt import ProfilerRun, attempt
 from slurmbench._profile.readings import KernelLaunch
 from slurmbench._profile.records import with_counters, without_counters
-from slurmbench._profile.repeats import BLOCK, GRID, MANY_LAUNCHES, Trace
+from slurmbench._profile.repeats import BLOCK, GRID, MANY_LAUNCHES, CallTrace
 from slurmbench._profile.source import add_lines, read_report
 from slurmbench._profile.tools import Profiler, choose
 
@@ -32,7 +32,7 @@ def counter_pass(
     cases: list[BuiltCase],
     gpu: GpuFacts,
     reports: Path | None = None,
-    traces: Mapping[str, Trace] = {},
+    traces: Mapping[str, CallTrace] = {},
 ) -> Iterator[Counters]:
     """A record for each of the cases, which run on the GPU. With profile.source, lines go to `reports`.
 
@@ -68,7 +68,7 @@ def counter_pass(
 
 
 def _short_then_long(
-    start: Start, profiler: Profiler, cases: list[BuiltCase], long_traces: Mapping[str, Trace]
+    start: Start, profiler: Profiler, cases: list[BuiltCase], long_traces: Mapping[str, CallTrace]
 ) -> Iterator[Counters]:
     """Cases with many launches come last, so that no other waits for them.
 

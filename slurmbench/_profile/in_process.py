@@ -16,7 +16,7 @@ from slurmbench._profile.attempt import attempt_in_process
 from slurmbench._profile.portable import FORMULAS, translate
 from slurmbench._profile.readings import KernelLaunch, scaled
 from slurmbench._profile.records import with_counters
-from slurmbench._profile.repeats import Trace
+from slurmbench._profile.repeats import CallTrace
 from slurmbench._profile.tools import Profiler
 
 OLDEST_ARCH = 70
@@ -40,7 +40,9 @@ def wanted_metrics() -> list[list[str]]:
     return portable + [[name] for name in natives_for_causes("ncu")]
 
 
-def count_in_process(start: Start, cases: list[BuiltCase], traces: Mapping[str, Trace]) -> Iterator[Counters]:
+def count_in_process(
+    start: Start, cases: list[BuiltCase], traces: Mapping[str, CallTrace]
+) -> Iterator[Counters]:
     """A record for each case that could be counted. Why the others could not goes to the job's log."""
     launches = {case_id: len(trace.launches) for case_id, trace in traces.items()}
     cases = [built for built in cases if 0 < launches.get(built.case.case_id, 0) <= MOST_LAUNCHES]

@@ -27,7 +27,7 @@ class Shape(NamedTuple):
     shared_bytes: float | None
 
 
-class Trace:
+class CallTrace:
     """The kernel launches of one call, in order, as the timing pass saw them."""
 
     def __init__(self, rows: Iterable[MetricRow]) -> None:
@@ -73,12 +73,14 @@ def _alike(seconds: list[float]) -> bool:
     return middle[-1] - middle[0] <= max(ALIKE_SHARE * middle[0], ALIKE_SECONDS)
 
 
-def traces_of(run: Run, shard: int) -> dict[str, Trace]:
+def traces_of(run: Run, shard: int) -> dict[str, CallTrace]:
     """By case_id, the traces of the shard's cases that have one."""
-    traces: list[Trace | None] = []
+    traces: list[CallTrace | None] = []
 
     def keep(record: Result | Counters) -> int:
-        traces.append(Trace(record.metrics) if isinstance(record, Result) and record.launch_count else None)
+        traces.append(
+            CallTrace(record.metrics) if isinstance(record, Result) and record.launch_count else None
+        )
         return len(traces) - 1
 
     history = History(run, shard, keep)

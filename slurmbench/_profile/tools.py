@@ -13,7 +13,7 @@ from slurmbench._model.errors import SlurmbenchError
 from slurmbench._model.metric_names import NVPROF_EVENTS, tool_of
 from slurmbench._model.settings import Profile
 from slurmbench._profile.portable import FORMULAS, WEIGHT
-from slurmbench._profile.repeats import Trace
+from slurmbench._profile.repeats import CallTrace
 
 # The empty kernel that the replay program launches before each case.
 MARK = "slurmbench_mark"
@@ -37,7 +37,7 @@ class Profiler:
     counters: list[str] = field(default_factory=list)  # the portable metrics that these give
     notes: list[str] = field(default_factory=list)  # what was wanted and cannot be had
     reports: Path | None = None  # where ncu's reports are kept, if source lines are collected
-    repeats: Trace | None = None  # of a case whose repeated launches are replayed once
+    repeats: CallTrace | None = None  # of a case whose repeated launches are replayed once
 
     def command(self, folder: Path, *, whole_program: bool, cold: bool, clock_control: str) -> list[str]:
         """The arguments before the program's. The logs go to `folder`, as *.log."""

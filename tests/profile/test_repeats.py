@@ -13,7 +13,7 @@ from slurmbench._profile import counters
 from slurmbench._profile.attempt import ProfilerRun
 from slurmbench._profile.output import Output
 from slurmbench._profile.readings import KernelLaunch
-from slurmbench._profile.repeats import BLOCK, GRID, Trace
+from slurmbench._profile.repeats import BLOCK, GRID, CallTrace
 from slurmbench._profile.tools import Profiler
 
 
@@ -26,7 +26,7 @@ def trace(*launches):
             {"source": "trace", "launch": index, "kernel": kernel, "metric": metric, "value": value}
             for metric, value in (figures | {"duration": microseconds / 1e6}).items()
         ]
-    return Trace(rows)
+    return CallTrace(rows)
 
 
 def replayed(kernel, blocks, read):
