@@ -1,9 +1,10 @@
-// Division by a number that the host knows, as one multiplication.
+// The divisors with which a thread block finds its tile.
 //
-// A plain division takes some 25 instructions. A thread block needs several to find its first tile, and with a cold
-// cache it waits for those instructions to come from memory.
+// It needs several divisions for its first tile, and with a cold cache it would wait for their instructions to come
+// from memory.
 #pragma once
 
+#include "../divisor.cuh"
 #include "tensor.cuh"
 
 namespace hopper {
@@ -15,9 +16,7 @@ struct Divisor {
     // A ragged batch has its divisors made on the GPU, and divides plainly.
     static HOST_DEVICE Divisor of(int value) {
         if (RAGGED || value == 0) return {value};
-        unsigned shift = 0;
-        while (1ull << shift < value) ++shift;
-        return {value, unsigned((((1ull << shift) - value) << 32) / value + 1), shift};
+        return {value, attention::multiplier_for(value), unsigned(attention::shift_for(value))};
     }
 
     // For a number under 2^31.

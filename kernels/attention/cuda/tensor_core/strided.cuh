@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "../../problem.h"
+#include "../divisor.cuh"
 
 namespace attention::tensor_core {
 
@@ -11,16 +11,13 @@ struct Division {
     int quotient, remainder;
 };
 
-// A positive number that kernels divide by. A multiplication and a shift replace the twenty instructions of a division.
+// A positive number that kernels divide by.
 class Divisor {
-    int value, shift = 0;
+    int value, shift;
     unsigned multiplier;
 
    public:
-    explicit Divisor(int value) : value(value) {
-        while (int64_t(1) << shift < value) ++shift;
-        multiplier = unsigned((((uint64_t(1) << shift) - value) << 32) / value + 1);
-    }
+    explicit Divisor(int value) : value(value), shift(shift_for(value)), multiplier(multiplier_for(value)) {}
 
     HOST_DEVICE operator int() const { return value; }
 
