@@ -14,7 +14,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils._pytree import tree_leaves
 
 from slurmbench._apply.replacing import rounding_limit
-from slurmbench._script.calls import autocast_dtype
+from slurmbench._script.calls import autocast_dtype, in_backward_pass
 from slurmbench._script.patches import patched
 from slurmbench._script.steps import Script, Steps
 from slurmbench._workload.tensors import glimpse
@@ -71,7 +71,7 @@ def _recording(found: FirstStep, script: Script) -> Iterator[None]:
     backward = torch.autograd.backward
 
     def noting_loss(tensors: Any, *arguments: Any, **keywords: Any) -> None:
-        if torch._C._current_graph_task_id() == -1:  # checkpointing starts inner passes, which have no loss
+        if not in_backward_pass():  # checkpointing starts inner passes, which have no loss
             found.add("the loss", tensors)
         backward(tensors, *arguments, **keywords)
 

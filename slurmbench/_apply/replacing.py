@@ -165,7 +165,7 @@ class Replacements:
             if route.winner in self._used:
                 assert route.winner is not None
                 # Checkpointing repeats a forward pass during the backward one, and no run timed that.
-                point = route.point if torch._C._current_graph_task_id() == -1 else None
+                point = None if calls.in_backward_pass() else route.point
                 self.counts[route.winner, id(point), route.run is not None] += 1
                 if route.run:
                     return route.run(given)

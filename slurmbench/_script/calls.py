@@ -103,6 +103,10 @@ def name_of(target: Target) -> str:
     return f"{target.__name__}()" if isinstance(target, FunctionType) else type(target).__qualname__
 
 
+def in_backward_pass() -> bool:
+    return bool(torch._C._current_graph_task_id() != -1)
+
+
 def autocast_dtype(device_type: str) -> torch.dtype | None:
     known = device_type in ("cpu", "cuda") and torch.is_autocast_enabled(device_type)
     return torch.get_autocast_dtype(device_type) if known else None

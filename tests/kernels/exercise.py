@@ -88,6 +88,14 @@ def call(bound, draw):
     return answer(bound, draw).outputs
 
 
+def assert_same_bits_each_call(kernel, built, point):
+    posed = problem(kernel, point)
+    bound = subject(kernel, built, posed)
+    first = call(bound, posed.first)[0].clone()
+    for _ in range(20):
+        assert torch.equal(call(bound, posed.first)[0], first), point
+
+
 def verify(outputs, draw):
     Validator(draw.problem).validate(Outputs(outputs), draw)
 

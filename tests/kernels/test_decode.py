@@ -1,9 +1,8 @@
 """cuda/decode chooses its tiles by the size of a group, and splits keys by the number of groups."""
 
 import pytest
-import torch
 from catalog import find
-from exercise import attention, call, check, problem, subject
+from exercise import assert_same_bits_each_call, attention, check
 
 from slurmbench._host.gpu import visible_arch
 
@@ -50,8 +49,4 @@ def test_right_on_other_values(values):
 @pytest.mark.parametrize("path", ["hundreds-of-splits", "whole-tasks-then-split-ones"])
 def test_every_call_gives_the_same_bits(path):
     """The merge starts while the splits still run, so a difference means that it did not wait for them."""
-    decoding = problem(DECODE, posed(path, "float16")[0])
-    native = subject(DECODE, DECODE.build_here(), decoding)
-    first = call(native, decoding.first)[0].clone()
-    for _ in range(20):
-        assert torch.equal(call(native, decoding.first)[0], first)
+    assert_same_bits_each_call(DECODE, DECODE.build_here(), posed(path, "float16")[0])

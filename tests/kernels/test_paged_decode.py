@@ -4,7 +4,7 @@ import pytest
 import torch
 from catalog import find
 from direct import require_free_gib, run
-from exercise import call, check, paged, problem, subject
+from exercise import assert_same_bits_each_call, check, paged, problem
 
 from slurmbench._host.gpu import visible_arch
 from slurmbench._model.errors import Unsupported
@@ -94,8 +94,4 @@ def test_a_batch_without_tokens_gives_zeros():
 @pytest.mark.parametrize("path", ["hundreds-of-splits", "several-sequences-a-share"])
 def test_every_call_gives_the_same_bits(path):
     """The merge starts while the splits still run, so a difference means that it did not wait for them."""
-    decoding = problem(PAGED, posed(path, "float16")[0])
-    native = subject(PAGED, PAGED.build_here(), decoding)
-    first = call(native, decoding.first)[0].clone()
-    for _ in range(20):
-        assert torch.equal(call(native, decoding.first)[0], first)
+    assert_same_bits_each_call(PAGED, PAGED.build_here(), posed(path, "float16")[0])

@@ -3,7 +3,17 @@
 import pytest
 import torch
 from catalog import build_all_here, find
-from exercise import MASKS, attention, call, check, points, problem, subject, verify
+from exercise import (
+    MASKS,
+    assert_same_bits_each_call,
+    attention,
+    call,
+    check,
+    points,
+    problem,
+    subject,
+    verify,
+)
 
 from slurmbench._host.gpu import visible_arch
 from slurmbench._workload.input_set import InputSet
@@ -79,10 +89,4 @@ def test_softmax_follows_drifting_logits(kernel, built, heads, head_dim):
 def test_every_call_gives_the_same_bits(kernel, built, path):
     """No sum depends on the order in which blocks run, so any difference is a race."""
     for point in points("attention", PATHS[path], ["float16"], masks(kernel)):
-        posed = problem(kernel, point)
-        native = subject(kernel, built, posed)
-        first = call(native, posed.first)[0].clone()
-        for _ in range(20):
-            native.reset()
-            native.call()
-            assert torch.equal(native.outputs().outputs[0], first), point
+        assert_same_bits_each_call(kernel, built, point)
